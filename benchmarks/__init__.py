@@ -1,0 +1,1 @@
+"""Throughput and memory, with their baselines."""

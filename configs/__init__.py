@@ -1,0 +1,1 @@
+"""Shipped recipes, and accelerate and DeepSpeed files."""

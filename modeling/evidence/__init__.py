@@ -1,0 +1,1 @@
+"""CEGI's evidence generators (section 4.1)."""

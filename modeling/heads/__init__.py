@@ -1,0 +1,1 @@
+"""Heads: from the encoder's token vectors to one score for each option."""

@@ -1,0 +1,43 @@
+"""The one type that every data set is read into."""
+
+from dataclasses import dataclass
+from typing import Any
+
+MAX_OPTIONS = 64
+MAX_CHARACTERS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Question:
+    """A multiple-choice question. Making an invalid one raises `ValueError`, to which readers add file and row."""
+
+    id: str
+    context: str
+    """The passage; empty when there is none."""
+    question: str
+    options: tuple[str, ...]
+    label: int | None = None
+    """The right option's index, counted from 0."""
+    evidence: tuple[str, ...] = ()
+    """Sentences that may help to answer, the most useful first. They belong to the question, not to an option."""
+
+    def __post_init__(self) -> None:
+        count = len(self.options)
+        if not 2 <= count <= MAX_OPTIONS:
+            raise ValueError(f"a question needs 2 to {MAX_OPTIONS} options, and this one has {count}")
+        if self.label is not None and not 0 <= self.label < count:
+            raise ValueError(f"label {self.label} is out of range: with {count} options it must be 0 to {count - 1}")
+        size = sum(map(len, (self.context, self.question, *self.options, *self.evidence)))
+        if size > MAX_CHARACTERS:
+            raise ValueError(f"the question has {size:,} characters, and the limit is {MAX_CHARACTERS:,}")
+
+    def to_json(self) -> dict[str, Any]:
+        """The shape that `mcreason data show` prints."""
+        row = {
+            "id": self.id,
+            "context": self.context,
+            "question": self.question,
+            "options": list(self.options),
+            "label": self.label,
+        }
+        return {**row, "evidence": list(self.evidence)} if self.evidence else row

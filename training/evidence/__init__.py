@@ -1,0 +1,1 @@
+"""Training and measuring CEGI's evidence generators."""
