@@ -17,18 +17,15 @@ def sequence_attention(
 ) -> Tensor:
     """[T, A, D] to [T, A, D]."""
     if positions is None and p == 0:  # all that the CPU's fused kernel can train
-        sequences = zip(*(x.split(layout.lengths) for x in (query, key, value)), strict=True)
-        contexts = [
-            scaled_dot_product_attention(*(x.transpose(0, 1)[None] for x in sequence), scale=scale)
-            for sequence in sequences
-        ]
+        sequences = _sequences(layout.lengths, query, key, value)
+        contexts = [scaled_dot_product_attention(q[None], k[None], v[None], scale=scale) for q, k, v in sequences]
         return torch.cat([context[0].transpose(0, 1) for context in contexts])
     return _Attention.apply(query, key, value, *(positions or (None, None)), layout.lengths, scale, p)
 
 
 def _sequences(lengths: list[int], *packed: Tensor) -> list[tuple[Tensor, ...]]:
     """For each sequence, its view [A, n, D] of each tensor [T, A, D]."""
-    return list(zip(*(x.transpose(0, 1).split(lengths, dim=1) for x in packed), strict=True))
+    return list(zip(*([part.transpose(0, 1) for part in x.split(lengths)] for x in packed), strict=True))
 
 
 def _near(table: Tensor, n: int) -> Tensor:
@@ -77,7 +74,7 @@ class _Attention(torch.autograd.Function):
         d_inputs = [x.new_empty(x.shape) for x in (query, key, value)]
         # Every sequence adds to the tables' gradients, so they are summed in fp32 at least.
         exact = torch.promote_types(query.dtype, torch.float32)
-        d_tables = [x if x is None else x.new_zeros(x.shape, dtype=exact) for x in (position_keys, position_queries)]
+        d_tables = [x.new_zeros(x.shape, dtype=exact) for x in (position_keys, position_queries) if x is not None]
         sequences = _sequences(lengths, query, key, value, d_context, *d_inputs)
         for (q, k, v, d_out, d_q, d_k, d_v), weights, keep in zip(sequences, saved[::2], saved[1::2], strict=True):
             heads, n, _ = q.shape
@@ -88,7 +85,7 @@ class _Attention(torch.autograd.Function):
             d_scores.addcmul_(weights, d_scores.sum(-1, keepdim=True), value=-1)  # through the softmax
             torch.mul(d_scores @ k, scale, out=d_q)
             torch.mul(d_scores.mT @ q, scale, out=d_k)
-            if position_keys is None:
+            if not d_tables:
                 continue
             d_wide = q.new_zeros(heads, n, 2 * n)  # both terms fill the same band of it
             for d_term, content, d_content, table, d_table in (
@@ -98,4 +95,4 @@ class _Attention(torch.autograd.Function):
                 skew(d_wide).copy_(d_term)
                 d_content.add_(d_wide @ _near(table, n))
                 _near(d_table, n).add_(d_wide.mT @ content)
-        return *d_inputs, *d_tables, None, None, None
+        return *d_inputs, *(d_tables or (None, None)), None, None, None

@@ -82,8 +82,9 @@ def _project(attention: Any, hidden: Tensor) -> tuple[Tensor, ...]:
         biases = attention.q_bias, torch.zeros_like(attention.q_bias), attention.v_bias
         bias = torch.stack([b.view(heads, -1) for b in biases], dim=1).flatten()
         return linear(hidden, attention.in_proj.weight, bias).unflatten(1, (heads, 3, -1)).unbind(2)
-    if torch.is_autocast_enabled(hidden.device.type):  # or each projection would make and keep its own 16-bit copy
-        hidden = hidden.to(torch.get_autocast_dtype(hidden.device.type))
+    device = hidden.device.type
+    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+        hidden = hidden.to(torch.get_autocast_dtype(device))  # or each projection would make and keep its own copy
     if hasattr(attention, "query_proj"):
         projections = attention.query_proj, attention.key_proj, attention.value_proj
     else:

@@ -146,6 +146,15 @@ def test_each_dropout_layer_acts_where_it_does_in_stock(kind):
             torch.testing.assert_close(encode(model, *inputs), stock(model, *inputs), atol=1e-4, rtol=0, msg=name)
 
 
+@pytest.mark.parametrize("kind", MAIN_KINDS)
+def test_nothing_is_read_back_from_the_device(kind):
+    """The meta device holds no values, so any read from it raises."""
+    model = tiny(kind, "meta").train()
+    output = encode(model, *batch(model, [9, 25]))
+    output.sum().backward()
+    assert output.shape == (2, 25, SIZES["hidden_size"])
+
+
 def saved_bytes(forward, model, inputs, **options):
     storages = {}
 
