@@ -1,0 +1,131 @@
+"""GPT-2 and BERT behind one interface: the stock weights, run on unpadded tokens with an attention of the caller's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+Attend = Callable[[int, Tensor], Tensor]
+"""From a layer's index and its queries, keys and values [tokens, 3, heads, size] to what is read [tokens, width]."""
+
+
+class Transformer(ABC):
+    """Runs the layers of a transformers model, which keeps the weights."""
+
+    layers: nn.ModuleList
+    attention_dropout: float
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def run(self, hidden: Tensor, attend: Attend, wanted: Tensor, checkpointing: bool = False) -> Tensor:
+        """From embeddings [tokens, width] to the last layer's states at the indices `wanted`, [wanted, width]."""
+
+        def layer(index: int, hidden: Tensor) -> Tensor:
+            block = self.layers[index]
+            read = attend(index, self._qkv(block, hidden).unflatten(1, (3, self.model.config.num_attention_heads, -1)))
+            if index == len(self.layers) - 1:
+                hidden, read = hidden[wanted], read[wanted]
+            return self._finish(block, hidden, read)
+
+        for index in range(len(self.layers)):
+            hidden = checkpoint(layer, index, hidden, use_reentrant=False) if checkpointing else layer(index, hidden)
+        return self._normalise(hidden)
+
+    def attention(self, index: int, query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
+        """Inputs are [rows, heads, length, size] and `visible` [rows, queries, keys]; gives [rows * queries, width]."""
+        dropout = self.attention_dropout if self.model.training else 0.0
+        scale = self._scale(index, query.shape[-1])
+        read = F.scaled_dot_product_attention(query, key, value, visible[:, None], dropout_p=dropout, scale=scale)
+        return read.transpose(1, 2).flatten(2).flatten(0, 1)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """[tokens, vocabulary], always in fp32: GPT-2's logits lie near -100, where bf16 moves in steps of 0.5."""
+        return project(self.model.get_output_embeddings(), self._transform(hidden))
+
+    @abstractmethod
+    def embed(self, tokens: Tensor, positions: Tensor, continuation: Tensor) -> Tensor:
+        """Each input is [tokens], and `continuation` is true after the prompt."""
+
+    @abstractmethod
+    def _qkv(self, block: Any, hidden: Tensor) -> Tensor:
+        """The part of a layer before attention, [tokens, 3 * width]."""
+
+    @abstractmethod
+    def _finish(self, block: Any, hidden: Tensor, read: Tensor) -> Tensor:
+        """The part of a layer after attention."""
+
+    def _scale(self, index: int, size: int) -> float:
+        return size**-0.5
+
+    def _normalise(self, hidden: Tensor) -> Tensor:
+        return hidden
+
+    def _transform(self, hidden: Tensor) -> Tensor:
+        return hidden
+
+
+class Gpt2(Transformer):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.layers = model.transformer.h
+        self.attention_dropout = model.config.attn_pdrop
+
+    def embed(self, tokens: Tensor, positions: Tensor, continuation: Tensor) -> Tensor:
+        body = self.model.transformer
+        return body.drop(body.wte(tokens) + body.wpe(positions))
+
+    def _qkv(self, block: Any, hidden: Tensor) -> Tensor:
+        return block.attn.c_attn(block.ln_1(hidden))
+
+    def _finish(self, block: Any, hidden: Tensor, read: Tensor) -> Tensor:
+        hidden = hidden + block.attn.resid_dropout(block.attn.c_proj(read))
+        inner = block.mlp.c_fc(block.ln_2(hidden))
+        # The stock gelu_new is the same function, spelt as eight tensor operations.
+        fused = self.model.config.activation_function == "gelu_new"
+        inner = F.gelu(inner, approximate="tanh") if fused else block.mlp.act(inner)
+        return hidden + block.mlp.dropout(block.mlp.c_proj(inner))
+
+    def _scale(self, index: int, size: int) -> float:
+        config = self.model.config
+        scale = size**-0.5 if config.scale_attn_weights else 1.0
+        return scale / (index + 1) if config.scale_attn_by_inverse_layer_idx else scale
+
+    def _normalise(self, hidden: Tensor) -> Tensor:
+        return self.model.transformer.ln_f(hidden)
+
+
+class Bert(Transformer):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.layers = model.bert.encoder.layer
+        self.attention_dropout = model.config.attention_probs_dropout_prob
+        head = model.cls.predictions
+        if head.bias is not head.decoder.bias:  # With untied embeddings it is never read, and would get no gradient.
+            head.bias.requires_grad_(False)
+
+    def embed(self, tokens: Tensor, positions: Tensor, continuation: Tensor) -> Tensor:
+        segments = continuation.long().clamp(max=self.model.config.type_vocab_size - 1)
+        embeddings = self.model.bert.embeddings
+        return embeddings(input_ids=tokens[None], token_type_ids=segments[None], position_ids=positions[None])[0]
+
+    def _qkv(self, block: Any, hidden: Tensor) -> Tensor:
+        attention = block.attention.self
+        return torch.cat([attention.query(hidden), attention.key(hidden), attention.value(hidden)], dim=1)
+
+    def _finish(self, block: Any, hidden: Tensor, read: Tensor) -> Tensor:
+        hidden = block.attention.output(read, hidden)
+        return block.output(block.intermediate(hidden), hidden)
+
+    def _transform(self, hidden: Tensor) -> Tensor:
+        return self.model.cls.predictions.transform(hidden)
+
+
+def project(linear: nn.Linear, hidden: Tensor) -> Tensor:
+    """Apply a linear layer in fp32, whatever its dtype and under autocast too."""
+    with torch.autocast(hidden.device.type, enabled=False):
+        return F.linear(hidden.float(), linear.weight.float(), None if linear.bias is None else linear.bias.float())
