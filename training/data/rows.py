@@ -17,7 +17,7 @@ MAX_DOCUMENT = 256_000_000
 """Characters in a JSON array, the one format that is read whole."""
 MAX_TITLE_LINES = 20
 
-_JSON_DOCUMENT = re.compile(r'\s*(\[\s*($|[\[\]{"])|\{\s*$)')
+_JSON_DOCUMENT = re.compile(r'\s*(\[\s*($|[\[\]{"]|\d+\s*,)|\{\s*$)')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LOGIQA_LINES = 7
 

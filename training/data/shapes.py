@@ -7,6 +7,7 @@ Each takes the fields that it reads out of the row, so that what is left is what
 import re
 import reprlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -104,9 +105,9 @@ def _cosmosqa(fields: Fields, number: int) -> Question:
     while len(options) < 4 or fields.get(f"answer{len(options)}"):
         name = f"answer{len(options)}"
         options.append(_text(_required(fields, name), name))
-    label = fields.get("label")
-    if isinstance(label, str) and re.fullmatch(r"\s*(-?[0-9]{1,9}([.,]0+)?)?\s*", label):
-        fields["label"] = float(label.replace(",", ".")) if label.strip() else None
+    if isinstance(cell := fields.get("label"), str):
+        with suppress(ValueError):  # `_index` refuses what stays text.
+            fields["label"] = float(cell.replace(",", ".")) if cell.strip() else None
     fields["options"] = options
     return _own(fields, number)
 

@@ -42,7 +42,8 @@ def _letter(id_: str, index: int) -> str:
 
 def _write_csv(path: Path, rows: Iterable[tuple[str, object]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
+        plain = csv.writer(file, lineterminator="\n")
+        quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
         for id_, label in rows:
             # With "\n" as the line's end, csv would leave a lone "\r" unquoted.
-            quoting = csv.QUOTE_ALL if "\r" in id_ else csv.QUOTE_MINIMAL
-            csv.writer(file, lineterminator="\n", quoting=quoting).writerow((spreadsheet_text(id_), label))
+            (quoted if "\r" in id_ else plain).writerow((spreadsheet_text(id_), label))
