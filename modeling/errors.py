@@ -3,3 +3,15 @@
 
 class UserError(Exception):
     """Something that the user can put right. The message names the cause and, where there is one, the remedy."""
+
+
+class DamagedFile(UserError):
+    """A stored file is missing, or is not as it was written."""
+
+
+class Diverged(UserError):
+    """Training met a loss or a gradient that is not finite."""
+
+
+class OutOfMemory(UserError):
+    """Training does not fit the device."""

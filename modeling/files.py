@@ -1,5 +1,7 @@
 """Where the cache is, and writing so that a stopped job leaves nothing half made."""
 
+import errno
+import hashlib
 import json
 import os
 import shutil
@@ -8,7 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mcreason.modeling.errors import UserError
+from safetensors import SafetensorError
+
+from mcreason.modeling.errors import DamagedFile, UserError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def cache_folder() -> Path:
@@ -26,13 +32,48 @@ def written_aside(target: Path) -> Iterator[Path]:
     _remove(aside)
     try:
         yield aside
+        for path in aside.rglob("*.safetensors"):
+            path.chmod(aside.stat().st_mode & 0o666)  # safetensors ignores the umask, and lets only the owner read
+        for path in [*aside.rglob("*"), aside]:
+            _flush(path)
         if target.is_dir():
             _remove(old)
             target.rename(old)
         aside.replace(target)
+        _flush(target.parent)
         _remove(old)
+    except (OSError, SafetensorError) as error:
+        if not any(os.strerror(code) in str(error) for code in _NO_ROOM):
+            raise
+        raise UserError(
+            f"there is no room to write {target}: {error}. What was saved before is whole; "
+            "free some space and run the same command again."
+        ) from error
     finally:
         _remove(aside)
+
+
+def recover(folder: Path) -> None:
+    """Undo what a job that was killed inside `written_aside` left in `folder`. The caller must be its only writer."""
+    for old in folder.glob(".*.old"):
+        target = old.with_name(old.name[1:].removesuffix(".old"))
+        if not target.exists():
+            old.rename(target)
+    for path in [*folder.glob(".*.old"), *folder.glob(".*.partial")]:
+        _remove(path)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _remove(path: Path) -> None:
@@ -53,7 +94,7 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
         content = json.loads(path.read_text(encoding="utf-8"))
         version = int(content["format_version"])
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is missing or damaged: {error}") from error
+        raise DamagedFile(f"{path} is missing or damaged: {error}") from error
     if version > newest:
         raise UserError(f"{path} has format version {version}; this mcreason reads up to {newest}. Upgrade mcreason.")
     return content

@@ -1,0 +1,17 @@
+"""Grouping examples into batches by their size in tokens."""
+
+from collections.abc import Iterable, Sequence
+
+
+def pack(indices: Iterable[int], sizes: Sequence[int], budget: int, most: int | None = None) -> list[list[int]]:
+    """Batches of similar sizes, largest first, each within `budget` once padded, and of `most` examples at most.
+
+    An example that is over the budget by itself is a batch of one.
+    """
+    batches: list[list[int]] = []
+    for index in sorted(indices, key=lambda index: -sizes[index]):
+        if batches and len(batches[-1]) != most and (len(batches[-1]) + 1) * sizes[batches[-1][0]] <= budget:
+            batches[-1].append(index)
+        else:
+            batches.append([index])
+    return batches

@@ -1,0 +1,72 @@
+"""A saved model: one folder with all that it takes to answer. See docs/formats.md."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from transformers.initialization import no_init_weights
+
+from mcreason import __version__
+from mcreason.modeling.config import ModelConfig
+from mcreason.modeling.encoder import Backbone
+from mcreason.modeling.errors import DamagedFile, UserError
+from mcreason.modeling.files import read_versioned, write_json
+from mcreason.modeling.reader import Reader
+
+FORMAT_VERSION = 1
+MANIFEST = "mcreason.json"
+WEIGHTS = "model.safetensors"
+
+
+def save_reader(folder: Path, reader: Reader, weights: Mapping[str, Tensor], details: Mapping[str, Any]) -> None:
+    save_file({name: weight.contiguous() for name, weight in weights.items()}, folder / WEIGHTS)
+    reader.backbone.architecture.save_pretrained(folder)
+    reader.backbone.tokenizer.save_pretrained(folder)
+    manifest = {"format_version": FORMAT_VERSION, "mcreason": __version__, "model": asdict(reader.config)}
+    write_json(folder / MANIFEST, {**manifest, **details})
+
+
+def find_model(name: str | Path) -> Path:
+    """The folder of a saved model, given as itself or as the run that made it."""
+    for folder in Path(name).expanduser(), Path(name).expanduser() / "model":
+        if (folder / MANIFEST).is_file():
+            return folder
+    if Path(name).exists():
+        raise UserError(f"{name} is not a saved model: it has no {MANIFEST}. Give the `model` folder of a run.")
+    raise UserError(f"there is no model at {name}")
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    return read_versioned(folder / MANIFEST, FORMAT_VERSION)
+
+
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(folder / WEIGHTS)
+    except (OSError, SafetensorError) as error:
+        raise DamagedFile(f"{folder / WEIGHTS} is missing or damaged: {error}") from error
+
+
+def load_reader(folder: Path) -> Reader:
+    try:
+        config = TypeAdapter(ModelConfig).validate_python(read_manifest(folder).get("model"))
+    except ValidationError as error:
+        raise DamagedFile(f"{folder / MANIFEST} is damaged: {error.errors()[0]['msg']}") from error
+    with no_init_weights():
+        reader = Reader(config, Backbone.open(config, str(folder)), pretrained=False)
+    fill(reader, read_weights(folder), folder)
+    return reader.eval()
+
+
+def fill(reader: Reader, weights: Mapping[str, Tensor], origin: Path) -> None:
+    """Give `reader` these weights, which must be all of its own and no others."""
+    shapes = {name: weight.shape for name, weight in weights.items()}
+    wanted = {name: parameter.shape for name, parameter in reader.named_parameters()}
+    if misfits := sorted(name for name in shapes.keys() | wanted.keys() if shapes.get(name) != wanted.get(name)):
+        raise UserError(f"the weights in {origin} are those of another model: {misfits[0]} does not fit")
+    reader.load_state_dict(weights, strict=False)
