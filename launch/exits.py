@@ -1,0 +1,52 @@
+"""Exit codes, and ending a job with its cause printed once, however many of its processes fail."""
+
+import os
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+from mcreason.modeling.errors import Diverged, OutOfMemory, UserError
+
+FAILED = 1
+REFUSED = 2
+DIVERGED = 3
+OUT_OF_MEMORY = 4
+STOPPED = 75
+INTERRUPTED = 130
+
+
+def explain(error: BaseException) -> tuple[int, str]:
+    """The exit code and the message."""
+    if isinstance(error, UserError):
+        code = DIVERGED if isinstance(error, Diverged) else OUT_OF_MEMORY if isinstance(error, OutOfMemory) else REFUSED
+        return code, f"error: {error}"
+    if isinstance(error, KeyboardInterrupt):
+        return STOPPED, f"{str(error) or 'Stopped'}. Run the same command to go on."
+    if isinstance(error, OSError) and error.strerror:
+        return REFUSED, f"error: {error.filename or 'cannot go on'}: {error.strerror}"
+    if isinstance(error, RuntimeError) and (type(error).__name__.startswith("Dist") or "gloo" in str(error).lower()):
+        return FAILED, (
+            "error: another process of this job has died, or was silent for train.timeout_seconds. "
+            f"The same command resumes from the last checkpoint.\n({str(error).splitlines()[0][:300]})"
+        )
+    return FAILED, "".join(traceback.format_exception(error)).rstrip()
+
+
+def report_once(message: str) -> None:
+    """Print `message`, unless another process of the same launcher has failed first: that one has the cause."""
+    if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) == 1:
+        print(f"\n{message}" if sys.stderr.isatty() else message, file=sys.stderr, flush=True)
+        return
+    import fcntl
+
+    import psutil
+
+    launcher = psutil.Process(os.getppid())
+    attempt = f"{launcher.pid}-{launcher.create_time():.0f}-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+    with Path(tempfile.gettempdir(), f"mcreason-failure-{os.getuid()}-{attempt}").open("a") as marker:
+        # The others wait here. If they ended first, the launcher could kill this one before it has spoken.
+        fcntl.flock(marker, fcntl.LOCK_EX)
+        if os.fstat(marker.fileno()).st_size == 0:
+            print(f"\n{message}", file=sys.stderr, flush=True)
+            print(message, file=marker, flush=True)

@@ -1,0 +1,139 @@
+"""Starting a command's processes on this machine, and what each of them does to fit in."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import TextIO
+
+from mcreason.launch import exits
+from mcreason.training.signals import STOP_SIGNALS, Stopped
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.1
+GRACE_SECONDS = 5.0
+"""How long the other processes get to end by themselves once one has ended badly."""
+
+
+def is_worker() -> bool:
+    """Whether a launcher started this process: ours, torchrun or `accelerate launch`."""
+    return "LOCAL_RANK" in os.environ or "ACCELERATE_MIXED_PRECISION" in os.environ
+
+
+def is_main() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def launch(arguments: Sequence[str], processes: int, max_restarts: int = 0) -> int:
+    """Run `mcreason ARGUMENTS` as `processes` workers, again after a death if restarts are left."""
+    workers: list[subprocess.Popen[bytes]] = []
+    received: list[int] = []
+
+    def forward(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        for worker in workers:
+            # Ctrl-C at a terminal reaches the workers too, and passing it on as such would count as a second.
+            worker.send_signal(signal.SIGKILL if received.count(signal.SIGINT) > 1 else signal.SIGTERM)
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, forward)
+    for attempt in range(max_restarts + 1):
+        if attempt:
+            log.warning("Restarting (%d of %d)", attempt, max_restarts)
+        shared = {**os.environ, **_group_environment(processes), "TORCHELASTIC_RESTART_COUNT": str(attempt)}
+        command = [sys.executable, "-m", "mcreason", *arguments]
+        workers[:] = [
+            subprocess.Popen(command, env={**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)})
+            for rank in range(processes)
+        ]
+        code = _supervise(workers, received)
+        if code != exits.FAILED or received:
+            break
+    return code
+
+
+def _group_environment(processes: int) -> dict[str, str]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    return {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "WORLD_SIZE": str(processes),
+        "LOCAL_WORLD_SIZE": str(processes),
+        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, cores() // processes)),
+        "MCREASON_LAUNCHER": str(os.getpid()),
+    }
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _supervise(workers: Sequence[subprocess.Popen[bytes]], received: list[int]) -> int:
+    while None in (codes := [worker.poll() for worker in workers]) and not any(codes):
+        time.sleep(POLL_SECONDS)
+    deadline = time.monotonic() + GRACE_SECONDS
+    while None in [worker.poll() for worker in workers] and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+    ended = [worker.returncode for worker in workers]
+    for worker in workers:
+        worker.kill()
+        worker.wait()
+    if received.count(signal.SIGINT) > 1:
+        return exits.INTERRUPTED
+    for code in exits.REFUSED, exits.DIVERGED, exits.OUT_OF_MEMORY, exits.STOPPED, exits.INTERRUPTED:
+        if code in ended:
+            return code
+    if received and any(ended):
+        return exits.STOPPED
+    for rank, first in enumerate(codes):
+        if first and first < 0:
+            hint = ", which is what the system sends when memory runs out" if first == -signal.SIGKILL else ""
+            log.error("process %d was ended by %s%s", rank, signal.Signals(-first).name, hint)
+    return exits.FAILED if any(code != 0 for code in ended) else 0
+
+
+def stop_on_signals() -> None:
+    """Outside the training loop all work is kept as it comes, so a signal ends the process at once."""
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        for other in STOP_SIGNALS:
+            signal.signal(other, signal.SIG_IGN)
+        raise Stopped
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, stop)
+
+
+def die_with_launcher() -> None:
+    # Our launcher names itself, since it may have died before this process got here.
+    launcher = int(os.environ.pop("MCREASON_LAUNCHER", os.getppid()))
+
+    def watch() -> None:
+        while os.getppid() == launcher:
+            time.sleep(POLL_SECONDS)
+        os._exit(exits.FAILED)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def results_stream() -> Iterator[TextIO]:
+    """Standard output, for results alone: what libraries print there meanwhile goes to standard error."""
+    sys.stdout.flush()
+    with os.fdopen(os.dup(1), "w", encoding="utf-8") as results:
+        os.dup2(2, 1)
+        try:
+            yield results
+        finally:
+            sys.stdout.flush()
+            os.dup2(results.fileno(), 1)

@@ -1,0 +1,142 @@
+"""The processes of one job: joining them through Accelerate, and the messages between them."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+import torch
+import torch.distributed as dist
+from accelerate import Accelerator, DeepSpeedPlugin, DistributedDataParallelKwargs, InitProcessGroupKwargs
+from accelerate.state import AcceleratorState
+from tqdm import tqdm
+
+from mcreason.modeling.errors import UserError
+from mcreason.training.config import TrainConfig
+from mcreason.training.launcher_settings import deepspeed_config, reconcile
+
+T = TypeVar("T")
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def best_precision() -> str:
+    if not torch.cuda.is_available():
+        return "fp32"
+    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+
+
+def check_gpus(processes: int) -> None:
+    gpus = torch.cuda.device_count()
+    if 0 < gpus < processes:
+        raise UserError(f"{processes} processes were asked for on this machine, but it has {gpus} GPU(s), one for each")
+
+
+class Cluster:
+    def __init__(self, train: TrainConfig, backend: str | None = None) -> None:
+        self.size = int(os.environ.get("WORLD_SIZE", 1))
+        self.local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        check_gpus(self.local_size)
+        launch = reconcile(train, backend, self.size)
+        self.backend, self.micro_batch_size = launch.backend, launch.micro_batch_size
+        self.precision = best_precision() if launch.precision == "auto" else launch.precision
+        self.zero = launch.deepspeed is not None
+
+        # These have been reconciled, and Accelerate would apply them a second time.
+        for name in list(os.environ):
+            if name.startswith(("ACCELERATE_GRADIENT_", "ACCELERATE_DEEPSPEED_", "ACCELERATE_CONFIG_DS")):
+                del os.environ[name]
+        if self.backend == "single":
+            os.environ.pop("LOCAL_RANK", None)
+        AcceleratorState._reset_state(reset_partial_state=True)
+        timeout = timedelta(seconds=train.timeout_seconds)
+        gpu = torch.cuda.is_available()
+        self.accelerator = Accelerator(
+            cpu=not gpu and not self.zero,
+            mixed_precision=self.precision if self.zero and self.precision != "fp32" else "no",
+            deepspeed_plugin=self._plugin(deepspeed_config(launch, self.precision, self.size)) if self.zero else None,
+            kwargs_handlers=[
+                # Without a named backend, Accelerate takes DeepSpeed's processes on CPUs to be one.
+                InitProcessGroupKwargs(backend="nccl" if gpu else "gloo", timeout=timeout)
+                if self.backend != "single"
+                else InitProcessGroupKwargs(backend=None),
+                DistributedDataParallelKwargs(gradient_as_bucket_view=True, broadcast_buffers=False),
+            ],
+        )
+        if self.accelerator.num_processes != self.size:
+            raise RuntimeError(f"{self.size} processes were started, but {self.accelerator.num_processes} joined")
+        self.rank: int = self.accelerator.process_index
+        self.is_main = self.rank == 0
+        self.device: torch.device = self.accelerator.device
+        # Messages go between hosts, so that they never wait for a GPU.
+        self._hosts = dist.new_group(backend="gloo", timeout=timeout) if self.size > 1 else None
+        if gpu and self.precision != "fp32":
+            torch.set_float32_matmul_precision("high")  # TF32 for what autocast leaves in fp32
+
+    def _plugin(self, config: dict[str, Any]) -> DeepSpeedPlugin:
+        if "RANK" not in os.environ:
+            raise UserError("ZeRO-2 needs a launcher: use `mcreason train --backend zero2` or `accelerate launch`")
+        # DeepSpeed compiles with the ninja on PATH, and ours is beside the interpreter.
+        os.environ["PATH"] = f"{os.environ.get('PATH', '')}{os.pathsep}{Path(sys.executable).parent}"
+        try:
+            import deepspeed
+        except ImportError as error:
+            raise UserError(f"ZeRO-2 needs deepspeed, which does not load: {error}") from error
+        deepspeed.utils.logger.setLevel("ERROR")
+        if self.precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
+            raise UserError("DeepSpeed has no fp16 on this processor: set train.precision to bf16 or fp32")
+        return DeepSpeedPlugin(hf_ds_config=config)
+
+    def close(self) -> None:
+        if dist.is_initialized():
+            self.wait()
+            dist.destroy_process_group()
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        if self.precision == "fp32":
+            return nullcontext()
+        return torch.autocast(self.device.type, DTYPES[self.precision])
+
+    def memory(self) -> int:
+        """The bytes that each process can count on."""
+        if self.device.type == "cuda":
+            total = torch.cuda.get_device_properties(self.device).total_memory
+            return min(self.gather(int(total * torch.cuda.get_per_process_memory_fraction(self.device))))
+        return min(self.gather(psutil.virtual_memory().total // self.local_size))
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, by rank."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value, group=self._hosts)
+        return values
+
+    def wait(self) -> None:
+        self.gather(None)
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Run `work` on the main process while the others wait, and give its result to all."""
+        return self.gather(work() if self.is_main else None)[0]  # type: ignore[return-value]
+
+    def any(self, *flags: bool) -> list[bool]:
+        """For each flag, whether any process raised it."""
+        raised = torch.tensor(flags, dtype=torch.int32)
+        if self.size > 1:
+            dist.all_reduce(raised, group=self._hosts)
+        return raised.bool().tolist()
+
+    def map(self, batches: Sequence[list[int]], work: Callable[[list[int]], Sequence[T]], name: str = "") -> list[T]:
+        """Share out batches of indices. Every process gets one result for each index, in order, and no padding."""
+        mine = self.progress(batches[self.rank :: self.size], desc=name, leave=False, delay=2, disable=not name)
+        results = {index: result for batch in mine for index, result in zip(batch, work(batch), strict=True)}
+        merged = {index: result for part in self.gather(results) for index, result in part.items()}
+        return [merged[index] for index in sorted(merged)]
+
+    def progress(self, *items: Any, disable: bool = False, **options: Any) -> tqdm:
+        """A bar on the main process's standard error, redrawn seldom if that is a log file."""
+        interval = 0.2 if sys.stderr.isatty() else 20
+        return tqdm(*items, disable=disable or not self.is_main, mininterval=interval, maxinterval=60, **options)

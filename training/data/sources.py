@@ -1,0 +1,56 @@
+"""From what the user names, a file or `NAME:SPLIT`, to questions."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from mcreason.modeling.errors import UserError
+from mcreason.modeling.question import Question
+from mcreason.training.data import logic
+from mcreason.training.data.download import resolve
+from mcreason.training.data.readers import data_set_of, read_questions
+
+GENERATED = {"logic": logic}
+
+
+@dataclass(frozen=True)
+class Source:
+    """Questions that can be read any number of times, and are never all in memory."""
+
+    name: str
+    limit: int | None = None
+    mend: bool = True
+
+    def __iter__(self) -> Iterator[Question]:
+        if not self._generated():
+            return islice(read_questions(resolve(self.name), mend=self.mend), self.limit)
+        data_set, _, split = self.name.partition(":")
+        generator = GENERATED[data_set]
+        if split not in generator.COUNTS:
+            raise UserError(f"{data_set} has no split {split!r}; it has {', '.join(generator.COUNTS)}")
+        return generator.generate(split, self.limit)
+
+    def data_set(self) -> str | None:
+        """The public data set whose shape the file has."""
+        return None if self._generated() else data_set_of(resolve(self.name))
+
+    def labelled(self) -> Iterator[Question]:
+        for number, question in enumerate(self, 1):
+            if question.label is None:
+                raise UserError(f"{self.name}: question {number} (id {question.id}) has no label, and one is needed")
+            yield question
+
+    def _generated(self) -> bool:
+        return self.name.partition(":")[0] in GENERATED and not Path(self.name).exists()
+
+
+def content_digest(questions: Iterable[Question]) -> str:
+    """The same for the same questions, in whatever file and format."""
+    digest = hashlib.sha256()
+    for question in questions:
+        fields = (question.id, question.context, question.question, question.options, question.label, question.evidence)
+        digest.update(json.dumps(fields).encode())
+    return digest.hexdigest()

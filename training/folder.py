@@ -1,0 +1,94 @@
+"""A run's folder: one job at a time, and never another run's settings or data."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from mcreason.modeling.errors import UserError
+from mcreason.modeling.files import read_versioned, recover, write_json, written_aside
+from mcreason.training.config import Recipe
+from mcreason.training.recipe import DEFAULTS, flatten, read_yaml, to_tree
+
+FORMAT_VERSION = 1
+RECORD, CONFIG, SUMMARY, LOCK = "run.json", "config.yaml", "summary.json", ".lock"
+
+MAY_CHANGE = (
+    "output",
+    "model.encoder",
+    "train.micro_batch_size",
+    "train.gradient_checkpointing",
+    "train.precision",
+    "train.timeout_seconds",
+    "train.log_every",
+    "train.save_every",
+    "train.save_minutes",
+    "train.keep_checkpoints",
+    "decoding.batch_size",
+)
+"""Hardware and logging settings, in any stage."""
+
+
+def lock(folder: Path) -> FileLock:
+    """Take the folder. The operating system gives it back when the process ends, however it ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held = FileLock(folder / LOCK, thread_local=False)
+        held.acquire(timeout=2)
+    except Timeout:
+        raise UserError(f"another job is using {folder}. Wait for it, or give this one another output.") from None
+    except OSError as error:
+        raise UserError(f"output: cannot use {folder} as a folder: {error.strerror}") from error
+    return held
+
+
+class RunFolder:
+    def __init__(self, recipe: Recipe, digests: Mapping[str, str]) -> None:
+        """`digests` holds the content of each setting that names data, so that the file itself may move."""
+        self.path = Path(recipe.output).expanduser()
+        self.recipe, self.digests = recipe, dict(digests)
+        self._lock: FileLock | None = None
+
+    def claim(self) -> dict[str, Any] | None:
+        """Make the folder this run's, or refuse. Returns the summary if the run has already finished."""
+        self._lock = lock(self.path)
+        if (self.path / RECORD).exists():
+            record = read_versioned(self.path / RECORD, FORMAT_VERSION)
+            recover(self.path)
+        else:
+            record = None
+        present = {path.name for path in self.path.iterdir() if not path.name.startswith(".")}
+        if record is None and present:
+            raise UserError(f"{self.path} holds other files ({min(present)}), so it is left alone. Set another output.")
+        if record and present - {RECORD, CONFIG}:
+            self._refuse_changes(record["data"])
+        if SUMMARY in present:
+            return json.loads((self.path / SUMMARY).read_bytes())
+        write_json(self.path / RECORD, {"format_version": FORMAT_VERSION, "data": self.digests})
+        with written_aside(self.path / CONFIG) as aside:
+            aside.write_text(yaml.safe_dump(to_tree(self.recipe), sort_keys=False), encoding="utf-8")
+        return None
+
+    def release(self) -> None:
+        if self._lock:
+            self._lock.release()
+
+    def _refuse_changes(self, digests: Mapping[str, str]) -> None:
+        before, now = DEFAULTS | flatten(read_yaml(self.path / CONFIG)), flatten(to_tree(self.recipe))
+        changes = []
+        for key, value in now.items():
+            if key in digests and key in self.digests:
+                if digests[key] != self.digests[key]:
+                    changes.append(f"{key} ({value}) does not hold the data that it did")
+            elif before[key] != value and not key.endswith(MAY_CHANGE):
+                changes.append(f"{key} was {before[key]} and is now {value}")
+        if changes:
+            weights = [*sorted(self.path.glob("checkpoints/step-*"))[-1:], *self.path.glob("model")]
+            reuse = f", and add train.init_from={weights[-1]} to start from its weights" if weights else ""
+            raise UserError(
+                f"{self.path} holds another run, which is left as it is: {'; '.join(changes)}. "
+                f"Set output=NEW_FOLDER to start afresh{reuse}."
+            )

@@ -1,0 +1,173 @@
+"""The one training loop, for readers and generators alike."""
+
+import json
+import logging
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate.utils import send_to_device
+
+from mcreason.modeling.errors import OutOfMemory
+from mcreason.modeling.files import recover, write_json, written_aside
+from mcreason.training import checkpoints, memory, signals
+from mcreason.training.cluster import Cluster
+from mcreason.training.config import LoopConfig
+from mcreason.training.engine import MicroBatch, start_engine
+from mcreason.training.journal import Journal
+from mcreason.training.monitor import Monitor
+from mcreason.training.schedule import Schedule, share_out
+from mcreason.training.task import Task
+
+log = logging.getLogger(__name__)
+
+SELECTION = "selection.json"
+
+
+class Loop:
+    """Trains `task` in `folder`, from the newest checkpoint there, and leaves the best model in `folder/model`."""
+
+    def __init__(self, task: Task, settings: LoopConfig, cluster: Cluster) -> None:
+        self.task, self.settings, self.cluster = task, settings, cluster
+        self.schedule = Schedule(settings, len(task.sizes))
+        self.setup = memory.Setup(cluster.device.type, cluster.precision, cluster.backend, cluster.size)
+        self.most = settings.micro_batch_size
+        least = max(task.sizes) * min(self.most or 1, settings.global_batch_size)
+        self.fit = memory.choose(task.shape, self.setup, cluster.memory(), least, settings.gradient_checkpointing)
+        if self.fit.checkpointing:
+            task.checkpoint_layers()
+        self.engine = start_engine(task.model, settings, cluster)
+        self.best: dict[str, Any] | None = None
+
+    def run(self, folder: Path) -> dict[str, Any]:
+        """Returns the best evaluation's metrics, with figures on the training itself."""
+        cluster, settings, schedule = self.cluster, self.settings, self.schedule
+        done = self._resume(folder)
+        step = done["step"]
+        journal = Journal(folder, step) if cluster.is_main else None
+        monitor = Monitor(self.task, schedule, cluster, journal, done)
+        bar = cluster.progress(desc=self.task.name, total=schedule.steps, initial=step, unit="step")
+        saved_at = time.monotonic()
+        try:
+            with signals.deferred() as stop_request:
+                while not self._finished(step):
+                    step += 1
+                    monitor.record(step, *self.step(step))
+                    bar.update()
+
+                    overdue = time.monotonic() - saved_at > 60 * settings.save_minutes
+                    stop, overdue = cluster.any(stop_request.made, overdue)
+                    logged = step % settings.log_every == 0 or step == schedule.steps
+                    evaluated = step % schedule.eval_every == 0 or step == schedule.steps
+                    saved = stop or overdue or bool(settings.save_every and step % settings.save_every == 0)
+                    if not (logged or evaluated or saved):
+                        continue
+                    monitor.settle(write=logged)
+                    bar.set_postfix(loss=f"{monitor.loss:.4f}", refresh=False)
+                    if evaluated:
+                        self._evaluate(folder, step, monitor)
+                    if saved or self._finished(step):
+                        self._save(folder, step, monitor)
+                        saved_at = time.monotonic()
+                    if stop:
+                        raise signals.Stopped(f"Stopped at step {step} of {schedule.steps}, and saved")
+                    monitor.restart_clock()
+        finally:
+            bar.close()
+            if journal:
+                journal.close()
+        self.engine.close()
+        return self._report(step, monitor)
+
+    def step(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
+        torch.manual_seed(self.schedule.dropout_seed(step, self.cluster.rank))
+        self.task.model.train()
+        try:
+            return self.engine.step(self._micro_batches(self.schedule.indices(step)), self.schedule.rate(step))
+        except (RuntimeError, MemoryError) as error:
+            if memory.is_out_of_memory(error):
+                raise OutOfMemory(f"out of memory at step {step}. {self._remedies()}") from error
+            raise
+
+    def _micro_batches(self, indices: list[int]) -> Iterator[MicroBatch]:
+        sizes = self.task.sizes
+        plan = share_out(indices, sizes, self.cluster.size, self.fit.tokens, self.most)[self.cluster.rank]
+        for number, members in enumerate(plan, 1):
+            batch = self.task.batch(members or [min(indices, key=sizes.__getitem__)])
+            batch = send_to_device(batch, self.cluster.device, non_blocking=True)
+            yield MicroBatch(batch, 1 / len(indices) if members else 0.0, last=number == len(plan))
+
+    def _finished(self, step: int) -> bool:
+        waited = (step - self.best["step"]) // self.schedule.eval_every if self.best else 0
+        return step >= self.schedule.steps or waited >= (self.settings.patience or self.schedule.steps)
+
+    def _evaluate(self, folder: Path, step: int, monitor: Monitor) -> None:
+        self.task.model.eval()
+        with torch.no_grad(), self.engine.autocast():
+            score, metrics = self.task.evaluate(self.cluster, self.fit.tokens) or (step, {})
+        if metrics:
+            monitor.write(step, **metrics)
+            log.info("Step %d: %s", step, ", ".join(f"{key} {value:.4g}" for key, value in metrics.items()))
+        if self.best is None or score > self.best["score"]:
+            self.best = {"step": step, "score": score, "metrics": metrics}
+            weights = self.engine.master_weights()
+            if self.cluster.is_main:
+                with written_aside(folder / "model") as aside:
+                    aside.mkdir()
+                    self.task.save(aside, weights)
+                    write_json(aside / SELECTION, self.best)
+            self.cluster.wait()
+
+    def _save(self, folder: Path, step: int, monitor: Monitor) -> None:
+        schedule = self.schedule
+        epoch, place = divmod(step, schedule.steps_per_epoch)
+        progress = {
+            "step": step,
+            "schedule": {"steps": schedule.steps, "warmup": schedule.warmup, "lr": self.settings.lr},
+            "data": {"seed": self.settings.seed, "epoch": epoch, "seen": place * self.settings.global_batch_size},
+            "best": self.best,
+            "seconds": monitor.seconds(),
+            **monitor.totals,
+        }
+        checkpoints.save(folder / "checkpoints", self.engine, progress, self.settings.keep_checkpoints)
+
+    def _resume(self, folder: Path) -> dict[str, Any]:
+        def look() -> tuple[Path | None, dict[str, Any] | None]:
+            recover(folder)
+            # The saved model may be newer than the checkpoint, so it is the one that knows the best so far.
+            selection = folder / "model" / SELECTION
+            best = json.loads(selection.read_bytes()) if selection.exists() else None
+            return checkpoints.newest(folder / "checkpoints"), best
+
+        path, self.best = self.cluster.on_main(look)
+        if path is None:
+            return {"step": 0, "seconds": 0.0, "examples": 0, "tokens": 0, "training_seconds": 0.0}
+        state = checkpoints.load(path, self.engine)
+        log.info("Resuming from step %d (%s)", state["step"], path)
+        return state
+
+    def _remedies(self) -> str:
+        remedies = [] if self.most == 1 else ["train.micro_batch_size=1"]
+        remedies += [] if self.fit.checkpointing else ["train.gradient_checkpointing=true"]
+        if self.setup.device == "cuda" and self.setup.backend != "zero2-offload":
+            remedies.append("--backend zero2-offload")
+        remedies.append("a lower model.max_length in a new output folder")
+        return f"Try {', then '.join(remedies)}. All but the last leave the training as it is."
+
+    def _report(self, step: int, monitor: Monitor) -> dict[str, Any]:
+        assert self.best is not None
+        totals = monitor.totals
+        return {
+            **self.best["metrics"],
+            "best_step": self.best["step"],
+            "steps": step,
+            "seconds": round(monitor.seconds(), 1),
+            "examples_per_second": totals["examples"] / totals["training_seconds"],
+            "tokens_per_second": totals["tokens"] / totals["training_seconds"],
+            "peak_memory_bytes": max(self.cluster.gather(memory.peak_bytes(self.cluster.device))),
+            "micro_batch_tokens": self.fit.tokens,
+            "gradient_checkpointing": self.fit.checkpointing,
+            "engine": type(self.engine.wrapped).__name__,
+        }

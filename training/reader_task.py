@@ -1,0 +1,77 @@
+"""Training and evaluating a reader."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from mcreason.modeling.batch import Batch
+from mcreason.modeling.batching import pack
+from mcreason.modeling.files import written_aside
+from mcreason.modeling.reader import Reader
+from mcreason.training.cluster import Cluster
+from mcreason.training.data.features import FeatureSet
+from mcreason.training.memory import Shape
+from mcreason.training.task import Evaluation
+
+HEAD_VALUES = {"plain": 0, "dagatn": 12, "cegi": 40}
+"""What each head keeps for its backward pass, in encoder widths for each token."""
+
+Finish = Callable[[Path, dict[str, Tensor], list[list[float]] | None], None]
+
+
+class ReaderTask:
+    name = "Training"
+
+    def __init__(self, model: Reader, train: FeatureSet, dev: FeatureSet | None, finish: Finish) -> None:
+        """`finish` fills a model's folder from the weights and the probabilities on dev."""
+        self.model, self.train, self.dev, self.finish = model, train, dev, finish
+        self.sizes = train.sizes
+        architecture = model.backbone.architecture
+        head_values = HEAD_VALUES[model.config.head] * architecture.hidden_size
+        self.shape = Shape.of(model, architecture, int(train.column("length").max()), head_values)
+        options, counts = np.unique(train.column("options"), return_counts=True)
+        self.chance_loss: float | None = float(np.average([model.head.chance_loss(n) for n in options], weights=counts))
+        self.dev_probabilities: list[list[float]] | None = None
+
+    def batch(self, indices: list[int]) -> Batch:
+        return self.model.collate(self.train.take(indices))
+
+    def identify(self, indices: list[int]) -> list[str]:
+        return [f"question {self.train.rows[index]['id']}" for index in indices]
+
+    def checkpoint_layers(self) -> None:
+        self.model.encoder.checkpoint_layers()
+
+    def evaluate(self, cluster: Cluster, budget: int) -> Evaluation | None:
+        if self.dev is None:
+            return None
+        self.dev_probabilities = predict(self.model, self.dev, cluster, budget)
+        scores = accuracy(self.dev_probabilities, self.dev.column("label").tolist())
+        metrics = {"dev_accuracy": scores["accuracy"], "majority_accuracy": scores["majority_accuracy"]}
+        return Evaluation(scores["accuracy"], {**metrics, "dev_count": scores["count"]})
+
+    def save(self, folder: Path, weights: dict[str, Tensor]) -> None:
+        self.finish(folder, weights, self.dev_probabilities)
+
+
+def predict(reader: Reader, features: FeatureSet, cluster: Cluster, budget: int) -> list[list[float]]:
+    batches = pack(range(len(features)), features.sizes, budget)
+    return cluster.map(batches, lambda indices: reader.probabilities(features.take(indices)), "Evaluating")
+
+
+def accuracy(probabilities: Iterable[Sequence[float]], labels: Sequence[int]) -> dict[str, Any]:
+    from mcreason.training.metrics import Accuracy
+
+    return Accuracy().compute(predictions=[int(np.argmax(row)) for row in probabilities], references=labels)
+
+
+def write_predictions(path: Path, features: FeatureSet, probabilities: list[list[float]]) -> None:
+    labels = features.rows["label"]
+    with written_aside(path) as aside, aside.open("w", encoding="utf-8") as file:
+        for id_, label, row in zip(features.column("id"), labels, probabilities, strict=True):
+            line = {"id": id_, "prediction": int(np.argmax(row)), "probabilities": row, "label": label}
+            print(json.dumps(line), file=file)

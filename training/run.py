@@ -1,0 +1,157 @@
+"""A whole run, from a recipe to a saved model and its summary."""
+
+import logging
+import platform
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mcreason import __version__
+from mcreason.modeling import saved, scatter
+from mcreason.modeling.encoder import Backbone
+from mcreason.modeling.errors import UserError
+from mcreason.modeling.files import write_json
+from mcreason.modeling.question import Question
+from mcreason.modeling.reader import Reader
+from mcreason.training import checkpoints
+from mcreason.training.cluster import Cluster
+from mcreason.training.config import Recipe
+from mcreason.training.data.features import FeatureSet
+from mcreason.training.data.sources import Source, content_digest
+from mcreason.training.data.submissions import write_submission
+from mcreason.training.engine import WEIGHT
+from mcreason.training.folder import SUMMARY, RunFolder
+from mcreason.training.loop import Loop
+from mcreason.training.reader_task import ReaderTask, accuracy, predict, write_predictions
+
+log = logging.getLogger(__name__)
+
+LIBRARIES = ("torch", "transformers", "accelerate", "deepspeed", "datasets", "evaluate", "torch-scatter")
+
+
+def train(recipe: Recipe, backend: str | None = None) -> dict[str, Any]:
+    """Train, or go on training, in `recipe.output`. Every process calls this, and gets the summary."""
+    cluster = Cluster(recipe.train, backend)
+    run = Run(recipe, cluster)
+    try:
+        summary = cluster.on_main(run.folder.claim)
+        if summary:
+            log.info("The run in %s has already finished. To train again, set output=NEW_FOLDER.", run.folder.path)
+        else:
+            summary = run.execute()
+    finally:
+        run.folder.release()
+    cluster.close()
+    return summary
+
+
+class Run:
+    def __init__(self, recipe: Recipe, cluster: Cluster) -> None:
+        """Reads and checks all input, and loads no weights."""
+        self.recipe, self.cluster = recipe, cluster
+        data = recipe.data
+        if not data.train:
+            raise UserError("data.train is not set: give a file, or NAME:SPLIT such as reclor:train")
+        named = {"train": (data.train, data.train_limit), "dev": (data.dev, data.dev_limit), "test": (data.test, None)}
+        self.sources = {split: Source(name, limit, data.mend) for split, (name, limit) in named.items() if name}
+        digests = {
+            f"data.{split}": content_digest(source if split == "test" else source.labelled())
+            for split, source in self.sources.items()
+        }
+        self.backbone = Backbone.open(recipe.model)
+        self.start = _starting_point(recipe.train.init_from)
+        self.folder = RunFolder(recipe, digests)
+        self.features: dict[str, FeatureSet] = {}
+
+    def execute(self) -> dict[str, Any]:
+        recipe, cluster = self.recipe, self.cluster
+        log.info("%d process(es) on %s, %s, %s", cluster.size, cluster.device.type, cluster.backend, cluster.precision)
+        for split, source in self.sources.items():
+            self._prepare(split, partial(_without_evidence, source))
+
+        torch.manual_seed(recipe.train.seed)
+        reader = Reader(recipe.model, self.backbone, recipe.model.pretrained and not self.start)
+        if self.start:
+            saved.fill(reader, _weights_at(self.start), self.start)
+        task = ReaderTask(reader, self.features["train"], self.features.get("dev"), partial(self._save, reader))
+        loop = Loop(task, replace(recipe.train, micro_batch_size=cluster.micro_batch_size), cluster)
+        summary = loop.run(self.folder.path)
+        summary["questions_per_second"] = summary.pop("examples_per_second")
+        if "test" in self.features:
+            summary |= self._test(reader, loop.fit.tokens)
+        summary |= {
+            "cut_questions": {split: features.cuts() for split, features in self.features.items()},
+            "processes": cluster.size,
+            "backend": cluster.backend,
+            "precision": cluster.precision,
+            "device": device_name(cluster.device),
+            "encoder": "fast" if reader.encoder.fast else "stock",
+            "graph_kernels": scatter.kernels_for(cluster.device.type).name if recipe.model.head == "dagatn" else None,
+            "versions": versions(),
+        }
+        cluster.on_main(lambda: write_json(self.folder.path / SUMMARY, summary))
+        return summary
+
+    def _prepare(self, split: str, questions: Callable[[], Iterable[Question]]) -> None:
+        self.features[split] = features = FeatureSet(questions, self.backbone.featurizer(self.recipe.model))
+        cuts = ", ".join(f"the {part} of {count}" for part, count in features.cuts().items() if count)
+        note = f"; model.max_length={self.recipe.model.max_length} cuts {cuts}" if cuts else ""
+        log.info("%s: %d questions%s", split, len(features), note)
+
+    def _save(self, reader: Reader, folder: Path, weights: dict[str, Tensor], dev: list[list[float]] | None) -> None:
+        saved.save_reader(folder, reader, weights, {"mend": self.recipe.data.mend})
+        if dev:
+            write_predictions(self.folder.path / "dev_predictions.jsonl", self.features["dev"], dev)
+
+    def _test(self, reader: Reader, budget: int) -> dict[str, Any]:
+        folder, features = self.folder.path, self.features["test"]
+        saved.fill(reader, saved.read_weights(folder / "model"), folder / "model")
+        with self.cluster.autocast():
+            probabilities = predict(reader.eval(), features, self.cluster, budget)
+        self.cluster.on_main(lambda: write_predictions(folder / "test_predictions.jsonl", features, probabilities))
+        labels = list(features.rows["label"])
+        if None not in labels:
+            return {f"test_{key}": value for key, value in accuracy(probabilities, labels).items()}
+        answers = [int(np.argmax(row)) for row in probabilities]
+        submit = partial(write_submission, self.sources["test"].data_set(), features.column("id"), answers, folder)
+        return {"submission": self.cluster.on_main(submit).name}
+
+
+def _without_evidence(questions: Iterable[Question]) -> Iterable[Question]:
+    return (replace(question, evidence=()) for question in questions)
+
+
+def _starting_point(name: str | None) -> Path | None:
+    if name and (Path(name) / checkpoints.STATE).exists():
+        checkpoints.verify(Path(name))
+        return Path(name)
+    folder = saved.find_model(name) if name else None
+    if folder:
+        saved.read_manifest(folder)
+    return folder
+
+
+def _weights_at(path: Path) -> Mapping[str, Tensor]:
+    if (path / checkpoints.STATE).exists():
+        return {name: value for name, kind, value in checkpoints.tensors(path) if kind == WEIGHT}
+    return saved.read_weights(path)
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{platform.machine()} CPU, {torch.get_num_threads()} thread(s)"
+
+
+def versions() -> dict[str, str | None]:
+    found: dict[str, str | None] = {"mcreason": __version__, "python": platform.python_version()}
+    for name in LIBRARIES:
+        found[name] = next((package.version for package in metadata.distributions(name=name)), None)
+    return found

@@ -1,0 +1,46 @@
+"""What the training loop needs to know of a reader, a generator or a scorer."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor, nn
+
+from mcreason.training.cluster import Cluster
+from mcreason.training.memory import Shape
+
+
+class Evaluation(NamedTuple):
+    score: float
+    """Higher is better."""
+    metrics: dict[str, float]
+
+
+class Task(Protocol):
+    name: str
+    chance_loss: float | None
+    """The loss of a model that has learnt nothing, where that is known."""
+
+    @property
+    def model(self) -> nn.Module:
+        """From a batch to each example's loss. Every parameter gets a gradient from every batch."""
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        """The tokens of each training example."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    def batch(self, indices: list[int]) -> Any: ...
+
+    def identify(self, indices: list[int]) -> list[str]:
+        """What the user knows these examples by."""
+
+    def checkpoint_layers(self) -> None: ...
+
+    def evaluate(self, cluster: Cluster, budget: int) -> Evaluation | None:
+        """Called on every process, for batches of up to `budget` tokens. None if there are no held-out examples."""
+
+    def save(self, folder: Path, weights: dict[str, Tensor]) -> None:
+        """Called on the main process, straight after `evaluate`, to fill an empty folder."""
