@@ -35,11 +35,12 @@ class FactsConfig:
     common_words: Natural = 200
     """The paper's K: a subject made only of the K commonest English words, by wordfreq's table, is left out.
     200 removes "time", "work" and "life", and keeps "money" and "water"."""
-    frequency_margin: NonNegative = 1.0
+    frequency_margin: NonNegative = 1.5
     """The paper's K^o, on the Zipf scale (the base-10 logarithm of uses per billion words): a subject's frequency must
-    be below its object's plus this. At 1, an object may be up to ten times rarer than its subject."""
-    max_objects: Count = 30
-    """The paper's K^r: a relation that gives a subject more objects than this says little, and is left out."""
+    be below its object's plus this. At 1.5, an object may be about thirty times rarer than its subject."""
+    max_objects: Count = 50
+    """The paper's K^r: a relation that gives a subject more objects than this says little, and is left out.
+    In ConceptNet-100K, 50 removes hubs such as what a person wants; 10 also loses many links to right answers."""
     max_facts: Count = 5
     """Sentences per question."""
     completions: Natural = 4
@@ -48,7 +49,7 @@ class FactsConfig:
 
 _PASSAGE, _QUESTION, _OPTIONS = "passage", "question", "options"
 
-# What to ask the generator, by part of speech, the most widely fitting first; relations that the question hints at precede.
+# What to ask the generator: relations that the question hints at, then these, the most widely fitting first.
 _ASKED = {
     NOUN: ("HasProperty", "UsedFor", "CapableOf", "AtLocation", "IsA"),
     VERB: ("Causes", "MotivatedByGoal", "HasPrerequisite", "HasSubevent"),

@@ -11,7 +11,8 @@ import math
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 Lines = Iterator[tuple[int, str]]
 
+_DELIMITERS = "\t,;"
 _SUBJECT_HEADINGS = {"subject", "subjects", "head", "entity", "concept"}
 _RELATION_HEADINGS = {"relation", "relations", "relationship", "predicate"}
 
@@ -45,18 +47,8 @@ def read_labelled_triples(path: Path) -> Iterator[tuple[Triple, bool]]:
 
 
 def read_sentences(path: Path) -> Iterator[str]:
-    """The English sentences of OMCS, the triples of a graph as sentences, or else a file's lines."""
-    lines = _lines(path)
-    first = list(islice(lines, 1))
-    cells = _cells(first[0][1].lower()) if first else []
-    texts: Iterable[str]
-    if len(cells) > 1 and "text" in cells:
-        texts = _omcs(path, lines, cells)
-    elif len(cells) >= 3 and (cells[0].startswith("/a/") or cells[0] == "relation" or match_relation(cells[0])):
-        texts = map(sentence, _true_triples(path, chain(first, lines)))
-    else:
-        texts = (line for _, line in chain(first, lines))
-    yield from _some((" ".join(text.split()) for text in texts), path, "sentences")
+    """The English sentences of OMCS or another table with a `text` column, a graph's triples, or a file's lines."""
+    return _some((" ".join(text.split()) for text in _sentences(path)), path, "sentences")
 
 
 def read_explanations(path: Path, max_repeats: int = 5) -> dict[str, str]:
@@ -85,7 +77,7 @@ def read_explanations(path: Path, max_repeats: int = 5) -> dict[str, str]:
 
 def read_pairs(path: Path) -> Iterator[tuple[str, str]]:
     """The (subject, relation) rows of a table, as a person or a spreadsheet may have saved it."""
-    return _some(_pairs(path), path, "subjects and relations")
+    return _some(_pairs(path), path, "rows with a subject and a relation, separated by a tab, comma or semicolon")
 
 
 def _error(path: Path, row: int, cause: object) -> UserError:
@@ -124,6 +116,13 @@ def _lines(path: Path, keep_empty: bool = False) -> Lines:
 
 def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in line.split("\t")]
+
+
+def _csv_cells(line: str, delimiter: str) -> list[str]:
+    """One line is one row, so that a stray quotation mark cannot swallow the rows after it."""
+    if len(line) > csv.field_size_limit():
+        return [cell.strip() for cell in line.split(delimiter)]
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
 
 
 def _true_triples(path: Path, lines: Lines) -> Iterator[Triple]:
@@ -173,10 +172,35 @@ def _edge(line: str) -> Triple | None:
     return Triple(subject, relation, object_, weight) if subject and object_ and subject != object_ else None
 
 
-def _omcs(path: Path, lines: Lines, header: list[str]) -> Iterator[str]:
+def _sentences(path: Path) -> Iterator[str]:
+    lines = _lines(path)
+    start = list(islice(lines, HEADER_WITHIN_ROWS))
+    for skip, (_, line) in enumerate(start, 1):
+        for delimiter in _DELIMITERS:
+            header = [cell.lower().replace(" ", "_") for cell in _csv_cells(line, delimiter)]
+            if "text" in header and ({"id", "language_id"} & set(header) or (delimiter == "\t" and len(header) > 1)):
+                # OMCS itself quotes nothing, and its sentences have stray quotation marks.
+                raw = delimiter == "\t" and not line.startswith('"')
+                split = _cells if raw else partial(_csv_cells, delimiter=delimiter)
+                return _text_column(path, chain(start[skip:], lines), header, split)
+    cells = _cells(start[0][1].lower()) if start else []
+    if len(cells) >= 3 and (cells[0].startswith("/a/") or cells[0] == "relation" or match_relation(cells[0])):
+        return map(sentence, _true_triples(path, chain(start, lines)))
+    return _plain_sentences(path, chain(start, lines))
+
+
+def _plain_sentences(path: Path, lines: Lines) -> Iterator[str]:
+    for row, line in lines:
+        if sum(map(bool, _cells(line))) >= 3:
+            cause = "this is a row of a table. Give one sentence a line, a table with a 'text' column, or triples."
+            raise _error(path, row, cause)
+        yield line
+
+
+def _text_column(path: Path, lines: Lines, header: list[str], split: Callable[[str], list[str]]) -> Iterator[str]:
     broken, first_broken = 0, 0
     for row, line in lines:
-        cells = _cells(line)
+        cells = split(line)
         if len(cells) == len(header):
             record = dict(zip(header, cells, strict=True))
             if record.get("language_id", "en").lower() == "en" and record["text"]:
@@ -199,8 +223,8 @@ class _Layout(NamedTuple):
 def _layout(lines: list[str]) -> _Layout:
     """Go by the header if there is one, and else by which of two columns holds more relations."""
     votes = {}
-    for delimiter in "\t,;":
-        table = [[cell.strip().lower() for cell in next(_table([line], delimiter), [])] for line in lines]
+    for delimiter in _DELIMITERS:
+        table = [_csv_cells(line.lower(), delimiter) for line in lines]
         for row, cells in enumerate(table, 1):
             subjects = [column for column, cell in enumerate(cells) if cell in _SUBJECT_HEADINGS]
             relations = [column for column, cell in enumerate(cells) if cell in _RELATION_HEADINGS]
@@ -213,25 +237,28 @@ def _layout(lines: list[str]) -> _Layout:
     return max(votes, key=votes.__getitem__)
 
 
-def _table(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-
 def _pairs(path: Path) -> Iterator[tuple[str, str]]:
     lines = _lines(path, keep_empty=True)
     start = list(islice(lines, HEADER_WITHIN_ROWS))
-    layout = _layout([line[: csv.field_size_limit()] for _, line in start])
+    layout = _layout([line for _, line in start])
+    may_be_title = not layout.skip
     for row, line in chain(start[layout.skip :], lines):
+        cells = _csv_cells(line, layout.delimiter)
+        if not any(cells):
+            continue
+        if may_be_title and not any(cells[1:]):
+            logger.warning("%s, row %d: took %r for a title, as it has no second cell", path, row, cells[0][:100])
+            continue
+        may_be_title = False
         try:
-            cells = [cell.strip() for cell in next(_table([line.rstrip()], layout.delimiter), [])]
-            if any(cells):
-                yield _pair(cells + [""] * layout.width, layout)
-        except (UserError, csv.Error) as error:
+            yield _pair(cells + [""] * layout.width, layout)
+        except UserError as error:
             raise _error(path, row, error) from error
 
 
 def _pair(cells: list[str], layout: _Layout) -> tuple[str, str]:
-    if any(cells[layout.width :]):
+    # A tab is never part of a subject, so there extra cells are only extra columns.
+    if layout.delimiter != "\t" and any(cells[layout.width :]):
         raise UserError(
             f"the row has more than {layout.width} cells. Put quotes around a subject that contains "
             f"{layout.delimiter!r}, or name all the columns in a header with 'subject' and 'relation' in it."

@@ -62,7 +62,7 @@ class BilinearAvg(nn.Module):
     Each true triple is set against `negatives` other subjects, as many other objects, and one other relation.
     """
 
-    def __init__(self, vocabulary: Vocabulary, width: int = 48, negatives: int = 3, seed: int = 0) -> None:
+    def __init__(self, vocabulary: Vocabulary, width: int = 32, negatives: int = 3, seed: int = 0) -> None:
         super().__init__()
         self.vocabulary = vocabulary
         self.negatives = negatives
@@ -75,7 +75,7 @@ class BilinearAvg(nn.Module):
             self.matrices.weight.mul_(0.1)
 
     def collate(self, triples: Sequence[Triple], epoch: int = 0) -> TripleBatch:
-        """A triple's corruptions follow from the seed, `epoch` and its own content, so its loss is that of any batch."""
+        """A triple's corruptions follow from the seed, `epoch` and its own content, not from the rest of the batch."""
         subjects, relations, objects = self.vocabulary.encode(triples)
         if (relations < 0).any():
             raise ValueError(
