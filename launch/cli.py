@@ -33,15 +33,23 @@ def build_parser() -> argparse.ArgumentParser:
     train = command(top, "train", commands.train)
     train.add_argument("recipe", metavar="RECIPE", help="a shipped name, such as quickstart, or a YAML file")
     train.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help="such as train.lr=1e-5")
-    train.add_argument("--processes", type=count, metavar="N", help="processes on this machine, one for each GPU")
     train.add_argument("--backend", choices=("ddp", "zero2", "zero2-offload"), help="ddp by default")
     train.add_argument("--max-restarts", type=int, default=0, metavar="N", help="resume by itself if a process dies")
+    train.add_argument("--only", choices=("textual", "factual"), help="train this evidence generator and stop")
 
+    evidence = command(top, "evidence", commands.evidence)
     evaluate, predict = command(top, "evaluate", commands.evaluate), command(top, "predict", commands.predict)
-    for each in evaluate, predict:
+    for each in evaluate, predict, evidence:
         each.add_argument("model", metavar="MODEL", help="the `model` folder of a run")
         each.add_argument("file", metavar="FILE", help=FILE_HELP)
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+
+    complete = command(top, "complete", commands.complete)
+    complete.add_argument("model", metavar="MODEL", help="a factual generator, or a run or model that has one")
+    complete.add_argument("file", metavar="FILE", help="a table with a subject and a relation in each row")
+    complete.add_argument("--beams", type=count, choices=range(1, 65), metavar="N", help="objects for each row")
+    for each in train, evaluate, predict, evidence, complete:
+        each.add_argument("--processes", type=count, metavar="N", help="processes on this machine, one for each GPU")
 
     data = top.add_parser("data", help="Show or download questions.").add_subparsers(required=True, metavar="COMMAND")
     show = command(data, "show", commands.data_show)
@@ -80,7 +88,8 @@ def _set_up_logging() -> None:
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO if processes.is_main() else logging.ERROR)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    if not processes.is_main():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
 def _run(options: argparse.Namespace, arguments: Sequence[str]) -> int:

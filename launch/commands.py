@@ -1,14 +1,27 @@
 """What each command does. Its docstring is its line in `--help`."""
 
 import json
+import os
 from argparse import Namespace
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-from mcreason.launch import processes
+from mcreason.modeling.errors import UserError
+
+if TYPE_CHECKING:
+    from mcreason.modeling.group import Group
+    from mcreason.modeling.model import Answer
+    from mcreason.modeling.question import Question
 
 Command = Callable[[Namespace, TextIO], None]
+
+STAGE_FIGURES = (
+    *("initial_perplexity", "dev_perplexity", "bleu_2", "bleu_3", "self_bleu_2", "self_bleu_3"),
+    *("perplexity", "bilinear_score", "novel_triples", "novel_objects", "scorer_accuracy"),
+)
 
 
 def train(options: Namespace, results: TextIO) -> None:
@@ -18,8 +31,12 @@ def train(options: Namespace, results: TextIO) -> None:
     recipe = load_recipe(options.recipe, parse_overrides(options.overrides))
     from mcreason.training import run
 
-    summary = run.train(recipe, options.backend)
-    if not processes.is_main():
+    summary = run.train(recipe, options.backend, options.only)
+    for stage, report in summary["stages"].items():
+        if figures := [f"{key} {report[key]:.4g}" for key in STAGE_FIGURES if key in report]:
+            print(f"{stage}: {', '.join(figures)}", file=results)
+    if options.only:
+        print("generator:", Path(recipe.output, "evidence", options.only, "model"), file=results)
         return
     for split, majority in ("dev", "majority_accuracy"), ("test", "test_majority_accuracy"):
         if majority in summary:
@@ -32,10 +49,62 @@ def train(options: Namespace, results: TextIO) -> None:
 
 def evaluate(options: Namespace, results: TextIO) -> None:
     """Score a saved model on labelled questions."""
+    from mcreason.training.reader_task import accuracy
+
+    with _answers(options, labelled=True) as answers:
+        rows = [(answer.probabilities, answer.question.label or 0) for answer in answers]
+    scores = accuracy([probabilities for probabilities, _ in rows], [label for _, label in rows])
+    line = _accuracy_line(scores["accuracy"], scores["majority_accuracy"], scores["count"])
+    print(json.dumps(scores) if options.json else line, file=results)
 
 
 def predict(options: Namespace, results: TextIO) -> None:
     """Answer questions, as JSON Lines."""
+    with _answers(options, labelled=False) as answers:
+        for answer in answers:
+            row = {"id": answer.question.id, "prediction": answer.prediction, "probabilities": answer.probabilities}
+            _print_json(row, results)
+
+
+def evidence(options: Namespace, results: TextIO) -> None:
+    """Print questions with the evidence that a model or a generator makes for them, as JSON Lines."""
+    from mcreason.modeling import saved
+    from mcreason.modeling.evidence import sources
+    from mcreason.modeling.model import evidence_sources
+    from mcreason.training.evidence.pipeline import write_evidenced
+
+    path = Path(options.model).expanduser()
+    with _group() as group:
+        if (path / sources.DESCRIPTION).exists():
+            found: dict[str, sources.EvidenceSource] = {sources.kind_of(path): sources.open_source(path, group)}
+            questions = _checked(options.file, mend=True)
+        else:
+            path = saved.find_model(path)
+            found = evidence_sources(path, group)
+            questions = _checked(options.file, saved.read_manifest(path)["mend"])
+        if not found.keys() - {"given"}:
+            raise UserError(f"the model in {path} has no generator: it was trained without generated evidence")
+        write_evidenced(sources.add_evidence(questions, found), results)
+
+
+def complete(options: Namespace, results: TextIO) -> None:
+    """Complete a table of subjects and relations with a factual generator, as JSON Lines."""
+    from mcreason.modeling.evidence import sources
+    from mcreason.modeling.group import chunks
+    from mcreason.training.data.corpora import read_pairs
+    from mcreason.training.data.download import resolve
+    from mcreason.training.evidence.stages import find_trained
+
+    folder, _ = find_trained(options.model, "factual")
+    file = resolve(options.file)
+    deque(read_pairs(file), maxlen=0)
+    with _group() as group:
+        source = sources.open_source(folder, group, options.beams and {"strategy": "beam", "beams": options.beams})
+        assert isinstance(source, sources.Factual)
+        for pairs in chunks(read_pairs(file), sources.QUESTIONS_AT_ONCE):
+            objects = source.complete(pairs)
+            for subject, relation in pairs:
+                _print_json({"subject": subject, "relation": relation, "objects": objects[subject, relation]}, results)
 
 
 def data_show(options: Namespace, results: TextIO) -> None:
@@ -51,6 +120,41 @@ def data_download(options: Namespace, results: TextIO) -> None:
     from mcreason.training.data.download import download
 
     print(*download(options.name), sep="\n", file=results)
+
+
+def _checked(file: str, mend: bool, labelled: bool = False) -> Iterable["Question"]:
+    """The file's questions, after a pass that finds any bad row before weights load or results are printed."""
+    from mcreason.training.data.sources import Source
+
+    source = Source(file, mend=mend)
+    deque(source.labelled() if labelled else source, maxlen=0)
+    return source
+
+
+@contextmanager
+def _group() -> Iterator["Group"]:
+    if "RANK" not in os.environ:
+        from mcreason.modeling.group import Group
+
+        yield Group()
+        return
+    from mcreason.training.cluster import Cluster
+    from mcreason.training.config import TrainConfig
+
+    cluster = Cluster(TrainConfig())
+    yield cluster
+    cluster.close()
+
+
+@contextmanager
+def _answers(options: Namespace, labelled: bool) -> Iterator[Iterator["Answer"]]:
+    from mcreason.modeling import saved
+    from mcreason.modeling.model import Model
+
+    folder = saved.find_model(options.model)
+    questions = _checked(options.file, saved.read_manifest(folder)["mend"], labelled)
+    with _group() as group:
+        yield Model(folder, group).answer(questions)
 
 
 def _accuracy_line(accuracy: float, majority: float, count: int) -> str:

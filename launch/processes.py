@@ -128,9 +128,9 @@ def die_with_launcher() -> None:
 
 @contextmanager
 def results_stream() -> Iterator[TextIO]:
-    """Standard output, for results alone: what libraries print there meanwhile goes to standard error."""
+    """Standard output, for the main process's results alone. What libraries print there goes to standard error."""
     sys.stdout.flush()
-    with os.fdopen(os.dup(1), "w", encoding="utf-8") as results:
+    with open(os.dup(1) if is_main() else os.devnull, "w", encoding="utf-8") as results:
         os.dup2(2, 1)
         try:
             yield results

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+FASTEST_TOKENS = {"cpu": 2048, "cuda": 32768}
+"""Larger batches than these are no faster."""
+
 
 def pack(indices: Iterable[int], sizes: Sequence[int], budget: int, most: int | None = None) -> list[list[int]]:
     """Batches of similar sizes, largest first, each within `budget` once padded, and of `most` examples at most.

@@ -52,6 +52,8 @@ class Featurizer:
         self.tokenizer = tokenizer
         self.max_length = max_length
         self.separate_question = separate_question
+        # SentencePiece finds "[SEP]" in a text even when it is told not to.
+        self._as_text = dict.fromkeys((tokenizer.cls_token_id, tokenizer.sep_token_id), tokenizer.unk_token_id)
 
     def __call__(self, question: Question) -> Features:
         separate = self.separate_question or not question.context.strip()
@@ -96,7 +98,7 @@ class Featurizer:
             text, add_special_tokens=False, return_offsets_mapping=True, split_special_tokens=True, verbose=False
         )
         roles = _roles(discourse.split(text), encoded["offset_mapping"][: self.max_length])
-        return _Part(segment, encoded["input_ids"], roles)
+        return _Part(segment, [self._as_text.get(token, token) for token in encoded["input_ids"]], roles)
 
 
 def _roles(spans: list[discourse.Span], offsets: list[tuple[int, int]]) -> list[int]:

@@ -63,6 +63,18 @@ def recover(folder: Path) -> None:
         _remove(path)
 
 
+def link_tree(source: Path, target: Path) -> None:
+    """Copy a file or a folder, by hard links where the file system has them. Stored files never change in place."""
+    if source.is_dir():
+        shutil.copytree(source, target, copy_function=lambda one, other: link_tree(Path(one), Path(other)))
+        return
+    target.unlink(missing_ok=True)
+    try:
+        target.hardlink_to(source.resolve())
+    except OSError:
+        shutil.copyfile(source, target)
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

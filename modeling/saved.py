@@ -21,6 +21,7 @@ from mcreason.modeling.reader import Reader
 FORMAT_VERSION = 1
 MANIFEST = "mcreason.json"
 WEIGHTS = "model.safetensors"
+EVIDENCE = "evidence"
 
 
 def save_reader(folder: Path, reader: Reader, weights: Mapping[str, Tensor], details: Mapping[str, Any]) -> None:

@@ -1,4 +1,5 @@
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -17,3 +18,53 @@ def public_data():
     if not SHARED.is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """From an architecture's name to the folder of a tiny model."""
+    import tiny
+
+    @cache
+    def make(kind="deberta-v2"):
+        folder = tmp_path_factory.mktemp(kind)
+        if kind in tiny.ENCODERS:
+            return tiny.save_encoder(kind, folder)
+        return tiny.save_generator({"gpt2": tiny.tiny_gpt2, "unilm": tiny.tiny_bert}[kind], folder)
+
+    return make
+
+
+@pytest.fixture
+def job(backbone, tmp_path):
+    """Six steps of DaGATN on a tiny model. Each epoch ends on a step with one question."""
+    from support import Job
+
+    settings = {
+        "output": tmp_path / "run",
+        "model.backbone": backbone(),
+        "model.dropout": 0,
+        "data.train_limit": 17,
+        "data.dev_limit": 7,
+        "train.epochs": 2,
+        "train.lr": 1e-3,
+        "train.log_every": 1,
+    }
+    return Job("quickstart", settings)
+
+
+@pytest.fixture
+def cegi_job(backbone, job):
+    """Every stage of CEGI, three steps each."""
+    from support import Job
+
+    settings = {
+        "evidence.textual.model.backbone": backbone("gpt2"),
+        "evidence.textual.model.max_prompt_length": 64,
+        "evidence.textual.model.max_length": 16,
+        "evidence.factual.model.backbone": backbone("unilm"),
+        "train.max_steps": 3,
+    }
+    for source in "textual", "factual":
+        settings |= {f"evidence.{source}.model.dropout": 0, f"evidence.{source}.train.log_every": 1}
+    return Job("quickstart-cegi", job.settings | settings)

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from pathlib import Path
@@ -13,9 +12,9 @@ import torch
 import torch.distributed as dist
 from accelerate import Accelerator, DeepSpeedPlugin, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
-from tqdm import tqdm
 
 from mcreason.modeling.errors import UserError
+from mcreason.modeling.group import Group
 from mcreason.training.config import TrainConfig
 from mcreason.training.launcher_settings import deepspeed_config, reconcile
 
@@ -35,7 +34,7 @@ def check_gpus(processes: int) -> None:
         raise UserError(f"{processes} processes were asked for on this machine, but it has {gpus} GPU(s), one for each")
 
 
-class Cluster:
+class Cluster(Group):
     def __init__(self, train: TrainConfig, backend: str | None = None) -> None:
         self.size = int(os.environ.get("WORLD_SIZE", 1))
         self.local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -68,9 +67,8 @@ class Cluster:
         )
         if self.accelerator.num_processes != self.size:
             raise RuntimeError(f"{self.size} processes were started, but {self.accelerator.num_processes} joined")
-        self.rank: int = self.accelerator.process_index
-        self.is_main = self.rank == 0
-        self.device: torch.device = self.accelerator.device
+        self.rank = self.accelerator.process_index
+        self.device = self.accelerator.device
         # Messages go between hosts, so that they never wait for a GPU.
         self._hosts = dist.new_group(backend="gloo", timeout=timeout) if self.size > 1 else None
         if gpu and self.precision != "fp32":
@@ -108,19 +106,11 @@ class Cluster:
         return min(self.gather(psutil.virtual_memory().total // self.local_size))
 
     def gather(self, value: T) -> list[T]:
-        """Every process's value, by rank."""
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
         dist.all_gather_object(values, value, group=self._hosts)
         return values
-
-    def wait(self) -> None:
-        self.gather(None)
-
-    def on_main(self, work: Callable[[], T]) -> T:
-        """Run `work` on the main process while the others wait, and give its result to all."""
-        return self.gather(work() if self.is_main else None)[0]  # type: ignore[return-value]
 
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether any process raised it."""
@@ -128,15 +118,3 @@ class Cluster:
         if self.size > 1:
             dist.all_reduce(raised, group=self._hosts)
         return raised.bool().tolist()
-
-    def map(self, batches: Sequence[list[int]], work: Callable[[list[int]], Sequence[T]], name: str = "") -> list[T]:
-        """Share out batches of indices. Every process gets one result for each index, in order, and no padding."""
-        mine = self.progress(batches[self.rank :: self.size], desc=name, leave=False, delay=2, disable=not name)
-        results = {index: result for batch in mine for index, result in zip(batch, work(batch), strict=True)}
-        merged = {index: result for part in self.gather(results) for index, result in part.items()}
-        return [merged[index] for index in sorted(merged)]
-
-    def progress(self, *items: Any, disable: bool = False, **options: Any) -> tqdm:
-        """A bar on the main process's standard error, redrawn seldom if that is a log file."""
-        interval = 0.2 if sys.stderr.isatty() else 20
-        return tqdm(*items, disable=disable or not self.is_main, mininterval=interval, maxinterval=60, **options)

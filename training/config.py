@@ -1,12 +1,12 @@
 """A recipe: every setting of a run."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
-
-from pydantic import Field
+from typing import Literal
 
 from mcreason.modeling.config import ModelConfig
-from mcreason.modeling.settings import BelowOne, Count, Fraction, NonNegative, Positive
+from mcreason.modeling.settings import Count, Positive
+from mcreason.training.evidence.config import EvidenceConfig
+from mcreason.training.loop_config import LoopConfig
 
 
 @dataclass
@@ -26,50 +26,6 @@ class DataConfig:
 
 
 @dataclass
-class LoopConfig:
-    """The settings of one pass through the training loop, for a reader or a generator."""
-
-    global_batch_size: Count = 8
-    """Examples in an optimizer step, over all processes. Micro-batches and accumulation follow from it."""
-    epochs: Count = 3
-    """Passes over the training data."""
-    max_steps: Count | None = None
-    """Optimizer steps to take, in place of `epochs`."""
-    lr: Positive = 5e-5
-    """AdamW's peak learning rate. It rises linearly during warm-up and then falls linearly."""
-    head_lr: Positive | None = None
-    """The peak learning rate of a reader's head; `lr` by default."""
-    warmup_ratio: Fraction = 0.1
-    """The share of all steps that is warm-up."""
-    weight_decay: NonNegative = 0.01
-    """AdamW's weight decay, on all but biases and normalisation."""
-    betas: tuple[BelowOne, BelowOne] = (0.9, 0.999)
-    """AdamW's betas."""
-    eps: Positive = 1e-6
-    """AdamW's epsilon."""
-    max_grad_norm: NonNegative = 1.0
-    """Clip the gradient to this norm; 0 for no clipping."""
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
-    """Decides the new weights, the order of the data and the dropout."""
-    eval_every: Count | None = None
-    """Steps between evaluations on dev; an epoch by default. The last step is always evaluated."""
-    patience: Count | None = None
-    """Stop after this many evaluations in a row without a new best."""
-    micro_batch_size: Count | None = None
-    """Examples in a forward pass. By default, as many as fit a token budget that follows from the memory."""
-    gradient_checkpointing: bool | Literal["auto"] = "auto"
-    """Recompute activations in the backward pass; `auto` does so only if one example would not fit otherwise."""
-    log_every: Count = 10
-    """Steps between lines of `metrics.jsonl`. The last step is always logged."""
-    save_every: Count | None = None
-    """Steps between checkpoints."""
-    save_minutes: Positive = 30.0
-    """Minutes between checkpoints, at most."""
-    keep_checkpoints: Count = 2
-    """How many of the newest checkpoints stay."""
-
-
-@dataclass
 class TrainConfig(LoopConfig):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """For every stage. `auto` is bf16 on a GPU that has it, fp16 on an older one, and fp32 on a CPU."""
@@ -85,4 +41,5 @@ class Recipe:
     """The run's folder, `runs/RECIPE` by default. The same command on the same folder resumes."""
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=DataConfig)
+    evidence: EvidenceConfig = field(default_factory=EvidenceConfig)
     train: TrainConfig = field(default_factory=TrainConfig)

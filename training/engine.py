@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from mcreason.training.cluster import Cluster
-from mcreason.training.config import LoopConfig
+from mcreason.training.loop_config import LoopConfig
 
 WEIGHT = "weight"
 MOMENTS = ("exp_avg", "exp_avg_sq")

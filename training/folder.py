@@ -19,14 +19,14 @@ RECORD, CONFIG, SUMMARY, LOCK = "run.json", "config.yaml", "summary.json", ".loc
 MAY_CHANGE = (
     "output",
     "model.encoder",
-    "train.micro_batch_size",
-    "train.gradient_checkpointing",
-    "train.precision",
-    "train.timeout_seconds",
-    "train.log_every",
-    "train.save_every",
-    "train.save_minutes",
-    "train.keep_checkpoints",
+    ".micro_batch_size",
+    ".gradient_checkpointing",
+    ".precision",
+    ".timeout_seconds",
+    ".log_every",
+    ".save_every",
+    ".save_minutes",
+    ".keep_checkpoints",
     "decoding.batch_size",
 )
 """Hardware and logging settings, in any stage."""
@@ -63,11 +63,13 @@ class RunFolder:
         present = {path.name for path in self.path.iterdir() if not path.name.startswith(".")}
         if record is None and present:
             raise UserError(f"{self.path} holds other files ({min(present)}), so it is left alone. Set another output.")
+        known = {}
         if record and present - {RECORD, CONFIG}:
-            self._refuse_changes(record["data"])
+            known = record["data"]
+            self._refuse_changes(known)
         if SUMMARY in present:
             return json.loads((self.path / SUMMARY).read_bytes())
-        write_json(self.path / RECORD, {"format_version": FORMAT_VERSION, "data": self.digests})
+        write_json(self.path / RECORD, {"format_version": FORMAT_VERSION, "data": known | self.digests})
         with written_aside(self.path / CONFIG) as aside:
             aside.write_text(yaml.safe_dump(to_tree(self.recipe), sort_keys=False), encoding="utf-8")
         return None

@@ -14,9 +14,9 @@ from mcreason.modeling.errors import OutOfMemory
 from mcreason.modeling.files import recover, write_json, written_aside
 from mcreason.training import checkpoints, memory, signals
 from mcreason.training.cluster import Cluster
-from mcreason.training.config import LoopConfig
 from mcreason.training.engine import MicroBatch, start_engine
 from mcreason.training.journal import Journal
+from mcreason.training.loop_config import LoopConfig
 from mcreason.training.monitor import Monitor
 from mcreason.training.schedule import Schedule, share_out
 from mcreason.training.task import Task
@@ -85,17 +85,17 @@ class Loop:
         torch.manual_seed(self.schedule.dropout_seed(step, self.cluster.rank))
         self.task.model.train()
         try:
-            return self.engine.step(self._micro_batches(self.schedule.indices(step)), self.schedule.rate(step))
+            return self.engine.step(self._micro_batches(step), self.schedule.rate(step))
         except (RuntimeError, MemoryError) as error:
             if memory.is_out_of_memory(error):
                 raise OutOfMemory(f"out of memory at step {step}. {self._remedies()}") from error
             raise
 
-    def _micro_batches(self, indices: list[int]) -> Iterator[MicroBatch]:
-        sizes = self.task.sizes
+    def _micro_batches(self, step: int) -> Iterator[MicroBatch]:
+        indices, sizes, epoch = self.schedule.indices(step), self.task.sizes, self.schedule.epoch(step)
         plan = share_out(indices, sizes, self.cluster.size, self.fit.tokens, self.most)[self.cluster.rank]
         for number, members in enumerate(plan, 1):
-            batch = self.task.batch(members or [min(indices, key=sizes.__getitem__)])
+            batch = self.task.batch(members or [min(indices, key=sizes.__getitem__)], epoch)
             batch = send_to_device(batch, self.cluster.device, non_blocking=True)
             yield MicroBatch(batch, 1 / len(indices) if members else 0.0, last=number == len(plan))
 

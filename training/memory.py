@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from mcreason.modeling.batching import FASTEST_TOKENS
+
 USABLE = 0.9
 """The share of a device's memory that a plan may fill; the rest goes to the allocator's gaps."""
-FASTEST_TOKENS = {"cpu": 2048, "cuda": 32768}
-"""Larger micro-batches than these are no faster."""
 
 
 @dataclass(frozen=True)

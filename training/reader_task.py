@@ -11,8 +11,8 @@ from torch import Tensor
 from mcreason.modeling.batch import Batch
 from mcreason.modeling.batching import pack
 from mcreason.modeling.files import written_aside
+from mcreason.modeling.group import Group
 from mcreason.modeling.reader import Reader
-from mcreason.training.cluster import Cluster
 from mcreason.training.data.features import FeatureSet
 from mcreason.training.memory import Shape
 from mcreason.training.task import Evaluation
@@ -37,7 +37,7 @@ class ReaderTask:
         self.chance_loss: float | None = float(np.average([model.head.chance_loss(n) for n in options], weights=counts))
         self.dev_probabilities: list[list[float]] | None = None
 
-    def batch(self, indices: list[int]) -> Batch:
+    def batch(self, indices: list[int], epoch: int) -> Batch:
         return self.model.collate(self.train.take(indices))
 
     def identify(self, indices: list[int]) -> list[str]:
@@ -46,10 +46,10 @@ class ReaderTask:
     def checkpoint_layers(self) -> None:
         self.model.encoder.checkpoint_layers()
 
-    def evaluate(self, cluster: Cluster, budget: int) -> Evaluation | None:
+    def evaluate(self, group: Group, budget: int) -> Evaluation | None:
         if self.dev is None:
             return None
-        self.dev_probabilities = predict(self.model, self.dev, cluster, budget)
+        self.dev_probabilities = predict(self.model, self.dev, group, budget)
         scores = accuracy(self.dev_probabilities, self.dev.column("label").tolist())
         metrics = {"dev_accuracy": scores["accuracy"], "majority_accuracy": scores["majority_accuracy"]}
         return Evaluation(scores["accuracy"], {**metrics, "dev_count": scores["count"]})
@@ -58,9 +58,9 @@ class ReaderTask:
         self.finish(folder, weights, self.dev_probabilities)
 
 
-def predict(reader: Reader, features: FeatureSet, cluster: Cluster, budget: int) -> list[list[float]]:
+def predict(reader: Reader, features: FeatureSet, group: Group, budget: int) -> list[list[float]]:
     batches = pack(range(len(features)), features.sizes, budget)
-    return cluster.map(batches, lambda indices: reader.probabilities(features.take(indices)), "Evaluating")
+    return group.map(batches, lambda indices: reader.probabilities(features.take(indices)), "Evaluating")
 
 
 def accuracy(probabilities: Iterable[Sequence[float]], labels: Sequence[int]) -> dict[str, Any]:

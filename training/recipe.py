@@ -57,6 +57,7 @@ def to_tree(recipe: Recipe) -> dict[str, Any]:
 
 
 DEFAULTS = flatten(to_tree(Recipe()))
+_SECTIONS = {key[:end] for key in DEFAULTS for end, character in enumerate(key) if character == "."}
 
 
 def parse_overrides(words: Iterable[str]) -> dict[str, Any]:
@@ -84,11 +85,24 @@ def check_keys(keys: Iterable[str], where: str) -> None:
 def load_recipe(name: str, overrides: Mapping[str, Any] | None = None) -> Recipe:
     path = locate(name)
     written, given = flatten(read_yaml(path)), flatten(overrides or {})
+    # A section with nothing under it reads as null.
+    written = {key: value for key, value in written.items() if value is not None or key not in _SECTIONS}
     check_keys(written, f"in {path}")
     check_keys(given, "among the overrides")
     settings = {**DEFAULTS, **written, **given}
+    _bound_stages(settings, given if name in shipped("recipes") else written | given)
     settings["output"] = settings["output"] or str(Path("runs", path.stem))
     return from_flat(settings)
+
+
+def _bound_stages(settings: dict[str, Any], by_user: Mapping[str, Any]) -> None:
+    """The user's `train.max_steps` caps each stage that they gave no length of its own, so a trial run is short."""
+    cap = from_flat(settings).train.max_steps if "train.max_steps" in by_user else None
+    for key in [key for key in DEFAULTS if key.endswith(".max_steps") and key not in by_user]:
+        if key.replace(".max_steps", ".epochs") in by_user:
+            settings[key] = None
+        elif cap:
+            settings[key] = min(cap, settings[key] or cap)
 
 
 def from_flat(settings: Mapping[str, Any]) -> Recipe:

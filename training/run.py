@@ -2,7 +2,7 @@
 
 import logging
 import platform
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from importlib import metadata
@@ -27,6 +27,7 @@ from mcreason.training.data.features import FeatureSet
 from mcreason.training.data.sources import Source, content_digest
 from mcreason.training.data.submissions import write_submission
 from mcreason.training.engine import WEIGHT
+from mcreason.training.evidence.pipeline import EvidencePipeline
 from mcreason.training.folder import SUMMARY, RunFolder
 from mcreason.training.loop import Loop
 from mcreason.training.reader_task import ReaderTask, accuracy, predict, write_predictions
@@ -36,14 +37,20 @@ log = logging.getLogger(__name__)
 LIBRARIES = ("torch", "transformers", "accelerate", "deepspeed", "datasets", "evaluate", "torch-scatter")
 
 
-def train(recipe: Recipe, backend: str | None = None) -> dict[str, Any]:
-    """Train, or go on training, in `recipe.output`. Every process calls this, and gets the summary."""
+def train(recipe: Recipe, backend: str | None = None, only: str | None = None) -> dict[str, Any]:
+    """Train, or go on training, in `recipe.output`. Every process calls this, and gets the summary.
+
+    `only` names a generator to train alone.
+    """
     cluster = Cluster(recipe.train, backend)
-    run = Run(recipe, cluster)
+    run = Run(recipe, cluster, only)
     try:
         summary = cluster.on_main(run.folder.claim)
         if summary:
             log.info("The run in %s has already finished. To train again, set output=NEW_FOLDER.", run.folder.path)
+        elif only:
+            run.evidence.train_generators()
+            summary = {"stages": run.evidence.stages.reports}
         else:
             summary = run.execute()
     finally:
@@ -53,28 +60,37 @@ def train(recipe: Recipe, backend: str | None = None) -> dict[str, Any]:
 
 
 class Run:
-    def __init__(self, recipe: Recipe, cluster: Cluster) -> None:
+    def __init__(self, recipe: Recipe, cluster: Cluster, only: str | None) -> None:
         """Reads and checks all input, and loads no weights."""
         self.recipe, self.cluster = recipe, cluster
         data = recipe.data
-        if not data.train:
+        if only and only not in recipe.evidence.sources:
+            raise UserError(f"--only {only} needs {only} in evidence.sources")
+        if not data.train and only != "factual":
             raise UserError("data.train is not set: give a file, or NAME:SPLIT such as reclor:train")
         named = {"train": (data.train, data.train_limit), "dev": (data.dev, data.dev_limit), "test": (data.test, None)}
+        if only == "factual":  # it learns from triples alone
+            named = {}
         self.sources = {split: Source(name, limit, data.mend) for split, (name, limit) in named.items() if name}
         digests = {
             f"data.{split}": content_digest(source if split == "test" else source.labelled())
             for split, source in self.sources.items()
         }
-        self.backbone = Backbone.open(recipe.model)
-        self.start = _starting_point(recipe.train.init_from)
-        self.folder = RunFolder(recipe, digests)
+        if not only:
+            self.backbone = Backbone.open(recipe.model)
+            self.start = _starting_point(recipe.train.init_from)
+        wanted = replace(recipe.evidence, sources=[name for name in recipe.evidence.sources if only in (None, name)])
+        self.evidence = EvidencePipeline(wanted, self.sources, Path(recipe.output).expanduser(), cluster)
+        self.folder = RunFolder(recipe, digests | self.evidence.digests)
         self.features: dict[str, FeatureSet] = {}
 
     def execute(self) -> dict[str, Any]:
         recipe, cluster = self.recipe, self.cluster
         log.info("%d process(es) on %s, %s, %s", cluster.size, cluster.device.type, cluster.backend, cluster.precision)
-        for split, source in self.sources.items():
-            self._prepare(split, partial(_without_evidence, source))
+        self.evidence.train_generators()
+        for split in self.sources:
+            self._prepare(split, self.evidence.questions(split))
+        overlap = cluster.on_main(self.evidence.overlap) if recipe.evidence.sources else None
 
         torch.manual_seed(recipe.train.seed)
         reader = Reader(recipe.model, self.backbone, recipe.model.pretrained and not self.start)
@@ -88,6 +104,8 @@ class Run:
             summary |= self._test(reader, loop.fit.tokens)
         summary |= {
             "cut_questions": {split: features.cuts() for split, features in self.features.items()},
+            "stages": self.evidence.stages.reports,
+            "evidence_overlap": overlap,
             "processes": cluster.size,
             "backend": cluster.backend,
             "precision": cluster.precision,
@@ -99,14 +117,17 @@ class Run:
         cluster.on_main(lambda: write_json(self.folder.path / SUMMARY, summary))
         return summary
 
-    def _prepare(self, split: str, questions: Callable[[], Iterable[Question]]) -> None:
+    def _prepare(self, split: str, questions: Iterable[Question]) -> None:
         self.features[split] = features = FeatureSet(questions, self.backbone.featurizer(self.recipe.model))
         cuts = ", ".join(f"the {part} of {count}" for part, count in features.cuts().items() if count)
         note = f"; model.max_length={self.recipe.model.max_length} cuts {cuts}" if cuts else ""
         log.info("%s: %d questions%s", split, len(features), note)
 
     def _save(self, reader: Reader, folder: Path, weights: dict[str, Tensor], dev: list[list[float]] | None) -> None:
-        saved.save_reader(folder, reader, weights, {"mend": self.recipe.data.mend})
+        saved.save_reader(
+            folder, reader, weights, {"mend": self.recipe.data.mend, "evidence": self.recipe.evidence.sources}
+        )
+        self.evidence.copy_generators(folder)
         if dev:
             write_predictions(self.folder.path / "dev_predictions.jsonl", self.features["dev"], dev)
 
@@ -122,10 +143,6 @@ class Run:
         answers = [int(np.argmax(row)) for row in probabilities]
         submit = partial(write_submission, self.sources["test"].data_set(), features.column("id"), answers, folder)
         return {"submission": self.cluster.on_main(submit).name}
-
-
-def _without_evidence(questions: Iterable[Question]) -> Iterable[Question]:
-    return (replace(question, evidence=()) for question in questions)
 
 
 def _starting_point(name: str | None) -> Path | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mcreason.modeling.batching import pack
-from mcreason.training.config import LoopConfig
+from mcreason.training.loop_config import LoopConfig
 
 
 class Schedule:
@@ -19,6 +19,9 @@ class Schedule:
         self.warmup = math.ceil(settings.warmup_ratio * self.steps)
         self.eval_every = settings.eval_every or self.steps_per_epoch
         self._epoch, self._order = -1, np.empty(0)
+
+    def epoch(self, step: int) -> int:
+        return (step - 1) // self.steps_per_epoch
 
     def indices(self, step: int) -> list[int]:
         """The step's examples. The last step of an epoch may have fewer."""

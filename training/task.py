@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
-from mcreason.training.cluster import Cluster
+from mcreason.modeling.group import Group
 from mcreason.training.memory import Shape
 
 
@@ -32,14 +32,14 @@ class Task(Protocol):
     @property
     def shape(self) -> Shape: ...
 
-    def batch(self, indices: list[int]) -> Any: ...
+    def batch(self, indices: list[int], epoch: int) -> Any: ...
 
     def identify(self, indices: list[int]) -> list[str]:
         """What the user knows these examples by."""
 
     def checkpoint_layers(self) -> None: ...
 
-    def evaluate(self, cluster: Cluster, budget: int) -> Evaluation | None:
+    def evaluate(self, group: Group, budget: int) -> Evaluation | None:
         """Called on every process, for batches of up to `budget` tokens. None if there are no held-out examples."""
 
     def save(self, folder: Path, weights: dict[str, Tensor]) -> None:

@@ -3,33 +3,14 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from mcreason.modeling.errors import UserError
+from mcreason.modeling.evidence.config import DecodingConfig
 from mcreason.modeling.evidence.generator import Generator
 from mcreason.modeling.evidence.kv_cache import KVCache
-from mcreason.modeling.settings import Count, Natural, Positive
-
-
-@dataclass
-class DecodingConfig:
-    strategy: Literal["greedy", "beam", "sample"] = "greedy"
-    """How each token is chosen."""
-    beams: Annotated[int, Field(ge=1, le=64)] = 5
-    """For `beam`: the texts kept and returned for each prompt, 64 at most. They rank by total log-probability."""
-    temperature: Positive = 1.0
-    """For `sample`: below 1 it favours the likely tokens."""
-    top_k: Natural = 40
-    """For `sample`: draw from this many of the likeliest tokens; 0 for all."""
-    seed: Natural = 0
-    """For `sample`. A prompt's draws follow from the seed and the prompt alone."""
-    batch_size: Count = 32
-    """Prompts decoded at once."""
 
 
 def generate(

@@ -4,10 +4,10 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from mcreason.modeling.evidence.config import FactsConfig
 from mcreason.modeling.evidence.entities import (
     ADJECTIVE,
     NOUN,
@@ -25,26 +25,8 @@ from mcreason.modeling.evidence.entities import (
 from mcreason.modeling.evidence.graph import Graph
 from mcreason.modeling.evidence.relations import RELATIONS, Triple, concept, gerund, sentence
 from mcreason.modeling.question import Question
-from mcreason.modeling.settings import Count, Natural, NonNegative
 
 MAX_GENERATED_WORDS = 8
-
-
-@dataclass(frozen=True)
-class FactsConfig:
-    common_words: Natural = 200
-    """The paper's K: a subject made only of the K commonest English words, by wordfreq's table, is left out.
-    200 removes "time", "work" and "life", and keeps "money" and "water"."""
-    frequency_margin: NonNegative = 1.5
-    """The paper's K^o, on the Zipf scale (the base-10 logarithm of uses per billion words): a subject's frequency must
-    be below its object's plus this. At 1.5, an object may be about thirty times rarer than its subject."""
-    max_objects: Count = 50
-    """The paper's K^r: a relation that gives a subject more objects than this says little, and is left out.
-    In ConceptNet-100K, 50 removes hubs such as what a person wants; 10 also loses many links to right answers."""
-    max_facts: Count = 5
-    """Sentences per question."""
-    completions: Natural = 4
-    """How many (subject, relation) pairs the generator completes per question. With 0 the graph is used alone."""
 
 
 _PASSAGE, _QUESTION, _OPTIONS = "passage", "question", "options"

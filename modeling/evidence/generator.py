@@ -3,12 +3,11 @@
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -16,11 +15,11 @@ from torch.nn import functional as F
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
 from mcreason.modeling.errors import UserError
+from mcreason.modeling.evidence.config import GeneratorConfig
 from mcreason.modeling.evidence.sequences import Batch, Example, lay_out
 from mcreason.modeling.evidence.transformer import Bert, Gpt2, project
 from mcreason.modeling.evidence.vocabulary import Vocabulary
 from mcreason.modeling.files import read_versioned, write_json, written_aside
-from mcreason.modeling.settings import BelowOne, Count
 
 FORMAT_VERSION = 1
 DESCRIPTION = "generator.json"
@@ -31,18 +30,6 @@ _DROPOUTS = {
     "gpt2": ("embd_pdrop", "attn_pdrop", "resid_pdrop"),
     "bert": ("hidden_dropout_prob", "attention_probs_dropout_prob"),
 }
-
-
-@dataclass
-class GeneratorConfig:
-    backbone: str = "openai-community/gpt2"
-    """A GPT-2 or a BERT with safetensors weights: a Hub name or a folder."""
-    dropout: BelowOne = 0.1
-    """Every dropout in the model."""
-    max_length: Count = 40
-    """The most tokens in a generated text, a target or an option, counting the end token."""
-    max_prompt_length: Annotated[int, Field(ge=2)] = 256
-    """The most tokens in a prompt, counting separators. A longer one loses its start."""
 
 
 def check_backbone(config: GeneratorConfig) -> Any:

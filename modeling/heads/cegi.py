@@ -90,7 +90,7 @@ def squash(vectors: Tensor) -> Tensor:
 
 
 def route(votes: Tensor, option_mask: Tensor, iterations: int) -> Tensor:
-    """Routing by agreement, votes [Q, options, columns, C] to capsules [Q, options, C]. Options compete for a column."""
+    """Votes [Q, options, columns, C] to capsules [Q, options, C]. A question's options compete for each column."""
     # With even couplings this makes s_j the mean vote. Their sum would saturate the squash.
     scale = option_mask.sum(1)[:, None, None] / votes.shape[2]
     logits = torch.zeros_like(votes[..., 0]).masked_fill(~option_mask[..., None], -torch.inf)

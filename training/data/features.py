@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +23,17 @@ VERSION = 1
 
 
 class FeatureSet:
-    def __init__(self, questions: Callable[[], Iterable[Question]], featurizer: Featurizer) -> None:
-        """`questions` gives the same questions each time it is called."""
+    def __init__(self, questions: Iterable[Question], featurizer: Featurizer) -> None:
+        """`questions` is read twice, so it cannot be an iterator."""
         from datasets import Dataset
 
         tokenizer = json.loads(featurizer.tokenizer.backend_tokenizer.to_str()) | {"padding": None, "truncation": None}
-        recipe = [VERSION, content_digest(questions()), tokenizer, featurizer.max_length, featurizer.separate_question]
+        recipe = [VERSION, content_digest(questions), tokenizer, featurizer.max_length, featurizer.separate_question]
         self.path = cache_folder() / "features" / f"{hashlib.sha256(json.dumps(recipe).encode()).hexdigest()}.arrow"
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path.with_suffix(".lock")):
             if not self.path.exists():
-                _write(self.path, questions(), featurizer)
+                _write(self.path, questions, featurizer)
         self.rows = Dataset.from_file(str(self.path))
         self.sizes: list[int] = self.column("tokens").tolist()
 

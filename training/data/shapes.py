@@ -201,6 +201,7 @@ def _context(fields: Fields) -> str:
 
 
 def _evidence(fields: Fields) -> tuple[str, ...]:
+    fields.pop("evidence_sources", None)  # `mcreason evidence` writes these for people to read
     value = fields.pop("evidence", None)
     if value is None:
         return ()

@@ -3,17 +3,18 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from mcreason.modeling.errors import UserError
+from mcreason.modeling.files import cache_folder, written_aside
 from mcreason.modeling.question import Question
-from mcreason.training.data import logic
+from mcreason.training.data import everyday, logic
 from mcreason.training.data.download import resolve
 from mcreason.training.data.readers import data_set_of, read_questions
 
-GENERATED = {"logic": logic}
+GENERATED = {"logic": logic, "everyday": everyday}
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,13 @@ class Source:
     name: str
     limit: int | None = None
     mend: bool = True
+    evidence: bool = True
+    """Keep the evidence that the file has."""
 
     def __iter__(self) -> Iterator[Question]:
         if not self._generated():
-            return islice(read_questions(resolve(self.name), mend=self.mend), self.limit)
+            questions = islice(read_questions(resolve(self.name), mend=self.mend), self.limit)
+            return questions if self.evidence else (replace(question, evidence=()) for question in questions)
         data_set, _, split = self.name.partition(":")
         generator = GENERATED[data_set]
         if split not in generator.COUNTS:
@@ -45,6 +49,17 @@ class Source:
 
     def _generated(self) -> bool:
         return self.name.partition(":")[0] in GENERATED and not Path(self.name).exists()
+
+
+def corpus_file(name: str) -> Path:
+    """The file for a setting that names sentences, explanations or triples."""
+    data_set, _, split = name.partition(":")
+    if data_set != "everyday" or split not in everyday.CORPORA:
+        return resolve(name)
+    path = cache_folder() / "data" / data_set / f"{split}.txt"
+    with written_aside(path) as aside:
+        aside.write_text(everyday.CORPORA[split], encoding="utf-8")
+    return path
 
 
 def content_digest(questions: Iterable[Question]) -> str:

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+# The version that the tests run on. `make TORCH=torch ...` takes the newest.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: quickstart quickstart-cegi install scatter test test-slow lint
+
+quickstart quickstart-cegi: install
+	$(BIN)/mcreason train $@
+
+install: .venv/installed
+
+.venv/installed: setup.cfg pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mcreason needs Python 3.11 or later: set PYTHON")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip setuptools wheel
+	$(BIN)/python -m pip install '$(TORCH)'
+	$(BIN)/python -m pip install --editable '.[dev]'
+	touch $@
+
+# torch-scatter has no wheel. It compiles against the installed torch, for about ten minutes.
+scatter: install
+	$(BIN)/python -m pip install --no-build-isolation torch-scatter
+
+test: install
+	$(BIN)/pytest -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	.ci/mypy

@@ -1,0 +1,10 @@
+# DeepSpeed ZeRO-2. Precision, clipping and accumulation come from the recipe.
+compute_environment: LOCAL_MACHINE
+distributed_type: DEEPSPEED
+deepspeed_config:
+  zero_stage: 2
+  deepspeed_multinode_launcher: standard  # the default, pdsh, needs ssh between the nodes
+num_machines: 1
+num_processes: 1
+rdzv_backend: static
+same_network: true

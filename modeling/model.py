@@ -1,0 +1,60 @@
+"""A saved model at work: from questions, through their evidence, to answers."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from mcreason.modeling import saved
+from mcreason.modeling.batching import FASTEST_TOKENS, pack
+from mcreason.modeling.evidence.sources import EvidenceSource, add_evidence, given, open_source
+from mcreason.modeling.group import Group, chunks
+from mcreason.modeling.question import Question
+
+log = logging.getLogger(__name__)
+
+QUESTIONS_AT_ONCE = 512
+"""Questions are sorted by length within stretches of this many, which bounds the memory."""
+
+
+class Answer(NamedTuple):
+    question: Question
+    """With the evidence that the model read."""
+    probabilities: list[float]
+
+    @property
+    def prediction(self) -> int:
+        return self.probabilities.index(max(self.probabilities))
+
+
+def evidence_sources(folder: Path, group: Group) -> dict[str, EvidenceSource]:
+    """Those that the model in `folder` was trained with."""
+    return {
+        name: given if name == "given" else open_source(folder / saved.EVIDENCE / name, group)
+        for name in saved.read_manifest(folder)["evidence"]
+    }
+
+
+class Model:
+    def __init__(self, folder: Path, group: Group) -> None:
+        self.group = group
+        self.sources = evidence_sources(folder, group)
+        self.reader = saved.load_reader(folder).to(group.device)
+        self.featurizer = self.reader.backbone.featurizer(self.reader.config)
+
+    def answer(self, questions: Iterable[Question]) -> Iterator[Answer]:
+        """One answer for each question, in their order."""
+        count = cut = 0
+        for chunk in chunks((each.question for each in add_evidence(questions, self.sources)), QUESTIONS_AT_ONCE):
+            features = [self.featurizer(question) for question in chunk]
+            sizes = [sum(map(len, each["input_ids"])) for each in features]
+            batches = pack(range(len(chunk)), sizes, FASTEST_TOKENS[self.group.device.type])
+            rows = self.group.map(
+                batches,
+                lambda batch, features=features: self.reader.probabilities([features[index] for index in batch]),  # type: ignore[misc]
+                "Answering",
+            )
+            yield from map(Answer, chunk, rows)
+            count, cut = count + len(chunk), cut + sum(any(each["cut"]) for each in features)
+        if cut:
+            log.info("%d of %d questions were cut to the model's %d tokens", cut, count, self.featurizer.max_length)

@@ -1,0 +1,84 @@
+"""Tiny models of each architecture, with random weights and real tokenizers, made without a network."""
+
+import string
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers.pre_tokenizers import ByteLevel
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    BertConfig,
+    BertForMaskedLM,
+    BertTokenizer,
+    GPT2Config,
+    GPT2LMHeadModel,
+    GPT2Tokenizer,
+    PreTrainedTokenizerFast,
+)
+
+from mcreason.training.data import everyday, logic
+
+RELATIVE = {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "position_biased_input": False}
+ENCODERS = {
+    "deberta": RELATIVE,
+    "deberta-v2": {**RELATIVE, "position_buckets": 16, "share_att_key": True, "norm_rel_ebd": "layer_norm"},
+    "roberta": {"type_vocab_size": 1},
+    "bert": {},
+}
+
+
+def encoder_tokenizer(kind):
+    """Words and marks for BERT, SentencePiece's spaces for DeBERTa 2, and bytes for the others."""
+    special = {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]", "unk_token": "[UNK]"}
+    tokenizer = Tokenizer(models.BPE(unk_token="[UNK]"))
+    alphabet = list(string.printable)
+    if kind == "bert":
+        tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    elif kind == "deberta-v2":
+        tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    else:
+        tokenizer.pre_tokenizer, tokenizer.decoder = ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+        alphabet = ByteLevel.alphabet()
+    questions = [*logic.generate("train", 200), *everyday.generate("train", 200)]
+    trainer = trainers.BpeTrainer(
+        vocab_size=700, special_tokens=list(special.values()), initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator([" ".join([q.context, q.question, *q.options]) for q in questions], trainer)
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special)
+
+
+def save_encoder(kind, folder):
+    tokenizer = encoder_tokenizer(kind)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    config = AutoConfig.for_model(
+        kind, vocab_size=len(tokenizer), pad_token_id=0, initializer_range=0.1, **sizes, **ENCODERS[kind]
+    )
+    torch.manual_seed(0)
+    AutoModel.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def save_generator(make, folder):
+    torch.manual_seed(0)
+    for part in make():
+        part.save_pretrained(folder)
+    return folder
+
+
+def tiny_gpt2():
+    merges = [("Ġ", letter) for letter in string.ascii_lowercase + "|"] + [("Ċ", "Ċ"), (".", '"')]
+    tokens = ["<|endoftext|>", *sorted(ByteLevel.alphabet()), *map("".join, merges)]
+    tokenizer = GPT2Tokenizer(vocab={token: index for index, token in enumerate(tokens)}, merges=merges)
+    sizes = {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 96, "vocab_size": len(tokens) + 3}
+    return GPT2LMHeadModel(GPT2Config(**sizes, initializer_range=0.3, bos_token_id=0, eos_token_id=0)), tokenizer
+
+
+def tiny_bert():
+    letters = [*string.ascii_lowercase, *(f"##{letter}" for letter in string.ascii_lowercase)]
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[unused0]", *".!?,[]", *letters]
+    tokenizer = BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    config = BertConfig(**sizes, max_position_embeddings=96, vocab_size=len(tokens) + 3, initializer_range=0.3)
+    return BertForMaskedLM(config), tokenizer

@@ -1,0 +1,80 @@
+"""A stage is one pass through the training loop, in a folder of its own under the run's `evidence/`."""
+
+import json
+import logging
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mcreason.modeling.errors import UserError
+from mcreason.modeling.evidence import sources
+from mcreason.modeling.evidence.generator import Generator, fingerprint
+from mcreason.modeling.evidence.sequences import Example
+from mcreason.modeling.files import link_tree, write_json, written_aside
+from mcreason.training.cluster import Cluster
+from mcreason.training.evidence.tasks import GeneratorTask, perplexity
+from mcreason.training.folder import SUMMARY
+from mcreason.training.loop import Loop
+from mcreason.training.loop_config import LoopConfig
+
+log = logging.getLogger(__name__)
+
+Report = dict[str, Any]
+
+
+class Stages:
+    def __init__(self, root: Path, cluster: Cluster) -> None:
+        self.root, self.cluster = root, cluster
+        self.reports: dict[str, Report] = {}
+
+    def run(self, name: str, work: Callable[[Path], Report]) -> Path:
+        """Do `work` in the stage's folder, unless it has been done. Returns the folder of its model."""
+        folder, cluster = self.root / name, self.cluster
+        if cluster.on_main((folder / SUMMARY).exists):
+            log.info("Stage %s has already finished", name)
+        else:
+            report = work(folder)
+            cluster.on_main(lambda: write_json(folder / SUMMARY, report))
+        cluster.on_main(lambda: shutil.rmtree(folder / "checkpoints", ignore_errors=True))
+        self.reports[name] = cluster.on_main(lambda: json.loads((folder / SUMMARY).read_bytes()))
+        return folder / "model"
+
+    def train_generator(
+        self,
+        folder: Path,
+        build: Callable[[], Generator],
+        examples: tuple[Sequence[Example], Sequence[Example]],
+        settings: LoopConfig,
+        finish: Callable[[Path], None] = lambda folder: None,
+    ) -> Report:
+        """`examples` are those to train on and those held out."""
+        train, dev = examples
+        log.info("Stage %s: %d examples, %d held out", folder.name, len(train), len(dev))
+        torch.manual_seed(settings.seed)
+        generator = build().to(self.cluster.device)
+        report = {"initial_perplexity": perplexity(generator, dev, self.cluster)} if dev else {}
+        task = GeneratorTask(f"Stage {folder.name}", generator, train, dev, finish)
+        return report | Loop(task, settings, self.cluster).run(folder)
+
+    def adopt(self, folder: Path, trained: Path, finish: Callable[[Path], None]) -> Report:
+        """Take a generator that was trained elsewhere as this stage's model."""
+
+        def copy() -> None:
+            with written_aside(folder / "model") as aside:
+                link_tree(trained, aside)
+                finish(aside)
+
+        self.cluster.on_main(copy)
+        return {"trained": str(trained)}
+
+
+def find_trained(name: str, kind: str) -> tuple[Path, str]:
+    """The folder and fingerprint of the generator at `name`: itself, or a run or a saved model that has one."""
+    path = Path(name).expanduser()
+    for folder in path, path / "evidence" / kind / "model", path / "evidence" / kind:
+        if (folder / sources.DESCRIPTION).is_file() and sources.kind_of(folder) == kind:
+            return folder, fingerprint(folder)
+    raise UserError(f"there is no trained {kind} generator at {name}")

@@ -1,0 +1,118 @@
+"""The generators and the triple scorer, as tasks for the training loop."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from mcreason.modeling.batching import pack
+from mcreason.modeling.evidence.generator import Generator
+from mcreason.modeling.evidence.relations import Triple
+from mcreason.modeling.evidence.sequences import Batch, Example
+from mcreason.modeling.group import Group
+from mcreason.training.evidence.scorer import BilinearAvg, TripleBatch
+from mcreason.training.memory import Shape
+from mcreason.training.task import Evaluation
+
+CHARACTERS_PER_TOKEN = 4
+"""Sizes only steer the batching, so they are estimated, which spares tokenizing a million sentences up front."""
+
+
+def _size(generator: Generator, example: Example) -> int:
+    def tokens(text: str, most: int) -> int:
+        return min(len(text) // CHARACTERS_PER_TOKEN + 2, most)
+
+    config = generator.config
+    continuations = sum(tokens(text, config.max_length) for text in (example.target, *example.options))
+    return tokens(" ".join(example.prompt), config.max_prompt_length) + continuations
+
+
+@torch.no_grad()
+def perplexity(generator: Generator, examples: Sequence[Example], group: Group, budget: int = 2048) -> float:
+    """Of the targets, given their prompts."""
+    from mcreason.training.metrics import Perplexity
+
+    targets = [Example(example.prompt, example.target) for example in examples]
+
+    def score(indices: list[int]) -> list[tuple[float, int]]:
+        nll, counts = generator.target_nll(generator.collate([targets[i] for i in indices]).to(generator.device))
+        return list(zip(nll.tolist(), counts.tolist(), strict=True))
+
+    generator.eval()
+    batches = pack(range(len(targets)), [_size(generator, target) for target in targets], budget)
+    nll, counts = zip(*group.map(batches, score, "Evaluating"), strict=True)
+    return Perplexity().compute(nll=nll, tokens=counts)["perplexity"]
+
+
+class GeneratorTask:
+    chance_loss: float | None = None
+
+    def __init__(
+        self,
+        name: str,
+        model: Generator,
+        train: Sequence[Example],
+        dev: Sequence[Example],
+        finish: Callable[[Path], None],
+    ) -> None:
+        """`finish` adds to a saved generator's folder what makes it a source of evidence."""
+        self.name, self.model, self.train, self.dev, self.finish = name, model, train, dev, finish
+        self.sizes = [_size(model, example) for example in train]
+        architecture = model.model.config
+        self.shape = Shape.of(model, architecture, max(self.sizes), head_values=3 * architecture.vocab_size)
+
+    def batch(self, indices: list[int], epoch: int) -> Batch:
+        return self.model.collate([self.train[index] for index in indices])
+
+    def identify(self, indices: list[int]) -> list[str]:
+        return [repr(self.train[index].target[:40]) for index in indices]
+
+    def checkpoint_layers(self) -> None:
+        self.model.gradient_checkpointing = True
+
+    def evaluate(self, group: Group, budget: int) -> Evaluation | None:
+        if not self.dev:
+            return None
+        value = perplexity(self.model, self.dev, group, budget)
+        return Evaluation(-value, {"dev_perplexity": value})
+
+    def save(self, folder: Path, weights: dict[str, Tensor]) -> None:
+        self.model.save(folder, weights)
+        self.finish(folder)
+
+
+def scorer_accuracy(scorer: BilinearAvg, labelled: Sequence[tuple[Triple, bool]]) -> float:
+    from mcreason.training.metrics import Accuracy
+
+    judged = [int(probability > 0.5) for probability in scorer.probabilities([triple for triple, _ in labelled])]
+    return Accuracy().compute(predictions=judged, references=[int(true) for _, true in labelled])["accuracy"]
+
+
+class ScorerTask:
+    name = "Triple scorer"
+    chance_loss: float | None = None
+    WEIGHTS = "scorer.safetensors"
+
+    def __init__(self, model: BilinearAvg, train: Sequence[Triple], dev: Sequence[tuple[Triple, bool]]) -> None:
+        self.model, self.train, self.dev = model, train, dev
+        self.sizes = [1] * len(train)
+        width = model.layer.out_features
+        self.shape = Shape(sum(p.numel() for p in model.parameters()), 1, width, width * width, 1, 1)
+
+    def batch(self, indices: list[int], epoch: int) -> TripleBatch:
+        return self.model.collate([self.train[index] for index in indices], epoch)
+
+    def identify(self, indices: list[int]) -> list[str]:
+        return [f"triple {index + 1}" for index in indices]
+
+    def checkpoint_layers(self) -> None:
+        """It has no layers to recompute."""
+
+    def evaluate(self, group: Group, budget: int) -> Evaluation:
+        accuracy = scorer_accuracy(self.model, self.dev)
+        return Evaluation(accuracy, {"dev_accuracy": accuracy})
+
+    def save(self, folder: Path, weights: dict[str, Tensor]) -> None:
+        save_file(weights, folder / self.WEIGHTS)
