@@ -90,11 +90,14 @@ def evidence(options: Namespace, results: TextIO) -> None:
 def complete(options: Namespace, results: TextIO) -> None:
     """Complete a table of subjects and relations with a factual generator, as JSON Lines."""
     from mcreason.modeling.evidence import sources
+    from mcreason.modeling.evidence.config import MAX_BEAMS
     from mcreason.modeling.group import chunks
     from mcreason.training.data.corpora import read_pairs
     from mcreason.training.data.download import resolve
     from mcreason.training.evidence.stages import find_trained
 
+    if (options.beams or 1) > MAX_BEAMS:
+        raise UserError(f"--beams is {options.beams}, and the limit is {MAX_BEAMS}")
     folder, _ = find_trained(options.model, "factual")
     file = resolve(options.file)
     deque(read_pairs(file), maxlen=0)

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import TextIO
 
 from mcreason.launch import exits
+from mcreason.training.machine import cores
 from mcreason.training.signals import STOP_SIGNALS, Stopped
 
 log = logging.getLogger(__name__)
@@ -72,10 +73,6 @@ def _group_environment(processes: int) -> dict[str, str]:
         "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, cores() // processes)),
         "MCREASON_LAUNCHER": str(os.getpid()),
     }
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _supervise(workers: Sequence[subprocess.Popen[bytes]], received: list[int]) -> int:

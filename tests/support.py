@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from mcreason.launch import cli
+from mcreason.modeling.files import file_digest
 from mcreason.training import run
 from mcreason.training.journal import read_metrics
 from mcreason.training.recipe import load_recipe
@@ -103,6 +104,12 @@ def assert_same_steps(folder, reference):
         assert [line[key] for line in ours] == pytest.approx([line[key] for line in theirs], rel=1e-4), key
 
 
+def final_state(folder):
+    """The checksums of the last weights and moments and of the best model, and every logged loss."""
+    files = [*max(folder.glob("checkpoints/step-*")).glob("*.safetensors"), folder / "model/model.safetensors"]
+    return list(map(file_digest, sorted(files))), [(line["step"], line["loss"]) for line in steps(folder)]
+
+
 @dataclass(frozen=True)
 class Job:
     recipe: str
@@ -124,9 +131,12 @@ class Job:
     def argv(self, *flags):
         return [*MCREASON, "train", *self.words(), *flags]
 
+    def load(self):
+        return load_recipe(self.recipe, self.settings)
+
     def train(self, **options):
         """In this process."""
-        return run.train(load_recipe(self.recipe, self.settings), **options)
+        return run.train(self.load(), **options)
 
     def launch(self, *flags, **options):
         return shell(*self.argv(*flags), **options)

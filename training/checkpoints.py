@@ -103,7 +103,7 @@ def tensors(path: Path) -> Iterator[tuple[str, str, Tensor]]:
 def load(path: Path, engine: Engine) -> dict[str, Any]:
     """Put a verified checkpoint into `engine`, and return its state."""
     state = read_versioned(path / STATE, FORMAT_VERSION)
-    engine.restart_optimizer(state["optimizer_steps"])
+    engine.set_optimizer_steps(state["optimizer_steps"])
     missing = set(engine.parameters)
     for name, kind, value in tensors(path):
         if name not in engine.parameters or engine.parameters[name].shape != value.shape:

@@ -74,15 +74,13 @@ class Engine(ABC):
         """The updates made, which are fewer than the steps if fp16 has skipped some."""
         return int(next((state["step"] for state in self.optimizer.state.values() if state), 0))
 
-    def restart_optimizer(self, steps: int) -> None:
-        """Make room for the moments of an optimizer that has made `steps` updates."""
+    def set_optimizer_steps(self, steps: int) -> None:
+        """Also makes room for the moments, which AdamW would only do at its first update."""
         for group in self.optimizer.param_groups:
             for parameter in group["params"]:
-                moments = {kind: torch.zeros_like(parameter) for kind in MOMENTS}
-                self.optimizer.state[parameter] = {
-                    "step": torch.tensor(float(steps), device=parameter.device),
-                    **moments,
-                }
+                state = self.optimizer.state[parameter]
+                state["step"] = torch.tensor(float(steps), device=parameter.device)
+                state |= {kind: torch.zeros_like(parameter) for kind in MOMENTS if kind not in state}
 
     def close(self) -> None:
         self.model.zero_grad()
@@ -122,6 +120,9 @@ class ReplicatedEngine(Engine):
     def __init__(self, model: nn.Module, settings: LoopConfig, cluster: Cluster) -> None:
         super().__init__(model.to(cluster.device), settings, cluster)
         self.wrapped = cluster.accelerator.prepare(model)
+        self.set_optimizer_steps(0)
+        if cluster.size == 1 and cluster.device.type == "cpu":
+            _add_embedding_gradients_in_place(model)
         # Accelerate's own scaler is off on a CPU, where this one can be tested.
         self.scaler = torch.amp.GradScaler(cluster.device.type, enabled=cluster.precision == "fp16")
 
@@ -141,8 +142,7 @@ class ReplicatedEngine(Engine):
             torch.nn.utils.clip_grads_with_norm_(self.parameters.values(), self.settings.max_grad_norm, norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        # DDP's gradients are views of its buckets. New ones would be a second copy until the step's end.
-        self.optimizer.zero_grad(set_to_none=self.cluster.size == 1)
+        self.optimizer.zero_grad(set_to_none=False)  # new ones would be a second copy beside DDP's buckets
         return norm
 
     def read(self, name: str, kind: str) -> Tensor:
@@ -158,6 +158,13 @@ class ReplicatedEngine(Engine):
 
     def set_loss_scale(self, scale: float, good_steps: float) -> None:
         self.scaler.load_state_dict({**self.scaler.state_dict(), "scale": scale, "_growth_tracker": int(good_steps)})
+
+
+def _add_embedding_gradients_in_place(model: nn.Module) -> None:
+    """Otherwise each backward pass fills a table the size of the vocabulary with zeros, for a few rows."""
+    for module in model.modules():
+        if isinstance(module, nn.Embedding) and module.weight.requires_grad:
+            module.sparse, module.weight.grad = True, torch.zeros_like(module.weight)
 
 
 def gradient_norm(parameters: Iterable[Tensor]) -> Tensor:
@@ -180,6 +187,9 @@ class ZeroEngine(Engine):
         exact = {name: value.data for name, value in self.parameters.items()} if cluster.precision != "fp32" else {}
         self.wrapped, _ = accelerator.prepare(model, self.optimizer)
         self.zero = self.wrapped.optimizer
+        # Left to itself, DeepSpeed maps moments to parameters when only the first group has any.
+        self.set_optimizer_steps(0)
+        self.zero._lazy_init_hp_params_optimizer_state()
         for name, value in exact.items():
             self.write(name, WEIGHT, value)
 
@@ -193,10 +203,6 @@ class ZeroEngine(Engine):
     def _update(self) -> Tensor:
         self.wrapped.step()
         return torch.as_tensor(self.wrapped.get_global_grad_norm(), dtype=torch.float32, device=self.cluster.device)
-
-    def restart_optimizer(self, steps: int) -> None:
-        super().restart_optimizer(steps)
-        self.zero._lazy_init_hp_params_optimizer_state()
 
     def read(self, name: str, kind: str) -> Tensor:
         from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state

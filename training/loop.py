@@ -1,5 +1,6 @@
 """The one training loop, for readers and generators alike."""
 
+import heapq
 import json
 import logging
 import time
@@ -40,6 +41,7 @@ class Loop:
             task.checkpoint_layers()
         self.engine = start_engine(task.model, settings, cluster)
         self.best: dict[str, Any] | None = None
+        self._untried = True
 
     def run(self, folder: Path) -> dict[str, Any]:
         """Returns the best evaluation's metrics, with figures on the training itself."""
@@ -74,6 +76,10 @@ class Loop:
                     if stop:
                         raise signals.Stopped(f"Stopped at step {step} of {schedule.steps}, and saved")
                     monitor.restart_clock()
+        except (RuntimeError, MemoryError) as error:
+            if memory.is_out_of_memory(error):
+                raise OutOfMemory(f"out of memory at step {step}. {self._remedies()}") from error
+            raise
         finally:
             bar.close()
             if journal:
@@ -82,22 +88,29 @@ class Loop:
         return self._report(step, monitor)
 
     def step(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
-        torch.manual_seed(self.schedule.dropout_seed(step, self.cluster.rank))
         self.task.model.train()
-        try:
-            return self.engine.step(self._micro_batches(step), self.schedule.rate(step))
-        except (RuntimeError, MemoryError) as error:
-            if memory.is_out_of_memory(error):
-                raise OutOfMemory(f"out of memory at step {step}. {self._remedies()}") from error
-            raise
+        return self.engine.step(self._micro_batches(step), self.schedule.rate(step))
 
     def _micro_batches(self, step: int) -> Iterator[MicroBatch]:
-        indices, sizes, epoch = self.schedule.indices(step), self.task.sizes, self.schedule.epoch(step)
-        plan = share_out(indices, sizes, self.cluster.size, self.fit.tokens, self.most)[self.cluster.rank]
+        indices, sizes, cluster = self.schedule.indices(step), self.task.sizes, self.cluster
+
+        def on_device(members: list[int]) -> Any:
+            batch = self.task.batch(members, self.schedule.epoch(step))
+            return send_to_device(batch, cluster.device, non_blocking=True)
+
+        if self._untried:
+            # The largest micro-batch there can be, at no weight: a lack of memory shows now, and not in an hour.
+            largest = heapq.nlargest(self.settings.global_batch_size, range(len(sizes)), key=sizes.__getitem__)
+            self._untried = False
+            yield MicroBatch(on_device(self._plan(largest)[0][0]), 0.0, last=False)
+        torch.manual_seed(self.schedule.dropout_seed(step, cluster.rank))
+        plan = self._plan(indices)[cluster.rank]
         for number, members in enumerate(plan, 1):
-            batch = self.task.batch(members or [min(indices, key=sizes.__getitem__)], epoch)
-            batch = send_to_device(batch, self.cluster.device, non_blocking=True)
+            batch = on_device(members or [min(indices, key=sizes.__getitem__)])
             yield MicroBatch(batch, 1 / len(indices) if members else 0.0, last=number == len(plan))
+
+    def _plan(self, indices: list[int]) -> list[list[list[int]]]:
+        return share_out(indices, self.task.sizes, self.cluster.size, self.fit.tokens, self.most)
 
     def _finished(self, step: int) -> bool:
         waited = (step - self.best["step"]) // self.schedule.eval_every if self.best else 0

@@ -49,6 +49,7 @@ class Monitor:
         values = self.cluster.accelerator.reduce(torch.stack([pair for _, pair in self._waiting]), "sum").tolist()
         self._waiting.clear()
         for step, (self.loss, norm) in zip(steps, values, strict=True):
+            norm = norm if norm >= 0 else math.inf  # DeepSpeed's word for it is -1
             self._check(step, self.loss, norm)
         seen = [index for step in steps for index in self.schedule.indices(step)]
         tokens, elapsed = sum(self.task.sizes[index] for index in seen), time.monotonic() - self._since

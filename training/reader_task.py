@@ -23,6 +23,11 @@ HEAD_VALUES = {"plain": 0, "dagatn": 12, "cegi": 40}
 Finish = Callable[[Path, dict[str, Tensor], list[list[float]] | None], None]
 
 
+def reader_shape(reader: Reader, length: int) -> Shape:
+    architecture = reader.backbone.architecture
+    return Shape.of(reader, architecture, length, HEAD_VALUES[reader.config.head] * architecture.hidden_size)
+
+
 class ReaderTask:
     name = "Training"
 
@@ -30,9 +35,7 @@ class ReaderTask:
         """`finish` fills a model's folder from the weights and the probabilities on dev."""
         self.model, self.train, self.dev, self.finish = model, train, dev, finish
         self.sizes = train.sizes
-        architecture = model.backbone.architecture
-        head_values = HEAD_VALUES[model.config.head] * architecture.hidden_size
-        self.shape = Shape.of(model, architecture, int(train.column("length").max()), head_values)
+        self.shape = reader_shape(model, int(train.column("length").max()))
         options, counts = np.unique(train.column("options"), return_counts=True)
         self.chance_loss: float | None = float(np.average([model.head.chance_loss(n) for n in options], weights=counts))
         self.dev_probabilities: list[list[float]] | None = None

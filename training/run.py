@@ -1,11 +1,9 @@
 """A whole run, from a recipe to a saved model and its summary."""
 
 import logging
-import platform
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mcreason import __version__
 from mcreason.modeling import saved, scatter
 from mcreason.modeling.encoder import Backbone
 from mcreason.modeling.errors import UserError
@@ -30,11 +27,10 @@ from mcreason.training.engine import WEIGHT
 from mcreason.training.evidence.pipeline import EvidencePipeline
 from mcreason.training.folder import SUMMARY, RunFolder
 from mcreason.training.loop import Loop
+from mcreason.training.machine import describe_machine
 from mcreason.training.reader_task import ReaderTask, accuracy, predict, write_predictions
 
 log = logging.getLogger(__name__)
-
-LIBRARIES = ("torch", "transformers", "accelerate", "deepspeed", "datasets", "evaluate", "torch-scatter")
 
 
 def train(recipe: Recipe, backend: str | None = None, only: str | None = None) -> dict[str, Any]:
@@ -109,10 +105,9 @@ class Run:
             "processes": cluster.size,
             "backend": cluster.backend,
             "precision": cluster.precision,
-            "device": device_name(cluster.device),
             "encoder": "fast" if reader.encoder.fast else "stock",
             "graph_kernels": scatter.kernels_for(cluster.device.type).name if recipe.model.head == "dagatn" else None,
-            "versions": versions(),
+            **describe_machine(cluster.device),
         }
         cluster.on_main(lambda: write_json(self.folder.path / SUMMARY, summary))
         return summary
@@ -159,16 +154,3 @@ def _weights_at(path: Path) -> Mapping[str, Tensor]:
     if (path / checkpoints.STATE).exists():
         return {name: value for name, kind, value in checkpoints.tensors(path) if kind == WEIGHT}
     return saved.read_weights(path)
-
-
-def device_name(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return f"{platform.machine()} CPU, {torch.get_num_threads()} thread(s)"
-
-
-def versions() -> dict[str, str | None]:
-    found: dict[str, str | None] = {"mcreason": __version__, "python": platform.python_version()}
-    for name in LIBRARIES:
-        found[name] = next((package.version for package in metadata.distributions(name=name)), None)
-    return found

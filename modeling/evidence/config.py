@@ -7,6 +7,8 @@ from pydantic import Field
 
 from mcreason.modeling.settings import BelowOne, Count, Natural, NonNegative, Positive
 
+MAX_BEAMS = 64
+
 
 @dataclass
 class GeneratorConfig:
@@ -24,7 +26,7 @@ class GeneratorConfig:
 class DecodingConfig:
     strategy: Literal["greedy", "beam", "sample"] = "greedy"
     """How each token is chosen."""
-    beams: Annotated[int, Field(ge=1, le=64)] = 5
+    beams: Annotated[int, Field(ge=1, le=MAX_BEAMS)] = 5
     """For `beam`: the texts kept and returned for each prompt, 64 at most. They rank by total log-probability."""
     temperature: Positive = 1.0
     """For `sample`: below 1 it favours the likely tokens."""

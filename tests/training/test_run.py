@@ -25,7 +25,7 @@ from support import assert_same_steps, command, json_lines, steps, write_questio
 def test_the_loop_takes_the_steps_of_a_textbook_loop(job):
     job = job | {"train.micro_batch_size": 3, "model.encoder": "stock", "train.max_grad_norm": 0.5}
     job.train()
-    recipe = load_recipe(job.recipe, job.settings)
+    recipe = job.load()
     backbone = Backbone.open(recipe.model)
     features = list(map(backbone.featurizer(recipe.model), logic.generate("train", 17)))
     torch.manual_seed(recipe.train.seed)

@@ -91,7 +91,7 @@ def scorer_accuracy(scorer: BilinearAvg, labelled: Sequence[tuple[Triple, bool]]
 
 
 class ScorerTask:
-    name = "Triple scorer"
+    name = "Stage factual-scorer"
     chance_loss: float | None = None
     WEIGHTS = "scorer.safetensors"
 

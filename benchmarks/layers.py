@@ -1,0 +1,58 @@
+"""Small measurements that need no process of their own: the device's peak, and the graph layer's kernels."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from unittest.mock import patch
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mcreason.modeling import scatter
+from mcreason.modeling.batch import Batch
+from mcreason.modeling.heads.graph import LEAKY_SLOPE, GraphAttention
+
+
+def best_seconds(work: Callable[[], object], device: torch.device, repeats: int = 5) -> float:
+    times = []
+    for _ in range(repeats + 1):
+        began = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - began)
+    return min(times[1:])
+
+
+def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
+    """Measured on one large matrix product."""
+    size = 8192 if device.type == "cuda" else 2048 if dtype == torch.float32 else 256
+    matrix = torch.randn(size, size, device=device, dtype=dtype)
+    return 2 * size**3 / best_seconds(lambda: matrix @ matrix, device)
+
+
+def dense_attention(layer: GraphAttention, nodes: Tensor, edges: Tensor) -> Tensor:
+    """The last graph layer, with one adjacency matrix over all nodes of the batch."""
+    adjacent = torch.zeros(len(nodes), len(nodes), dtype=torch.bool, device=nodes.device)
+    adjacent[edges[1], edges[0]] = True
+    projected = layer.project(nodes).unflatten(1, (layer.heads, -1)).transpose(0, 1)  # [K, N, F']
+    as_target, as_source = (projected * layer.attend[:, :, None]).sum(-1)  # [K, N] each
+    raw = F.leaky_relu(as_target[:, :, None] + as_source[:, None], LEAKY_SLOPE)
+    return F.relu((raw.masked_fill(~adjacent, -torch.inf).softmax(-1) @ projected).mean(0))
+
+
+def graph_layer(batch: Batch, width: int, heads: int, device: torch.device) -> dict[str, float]:
+    """Milliseconds for the forward and backward pass over one step's punctuation graphs, in fp32."""
+    layer = GraphAttention(width, width, heads, average=True).to(device)
+    nodes = torch.randn(len(batch.unit_positions), width, device=device, requires_grad=True)
+    edges = batch.punctuation_edges.to(device)
+
+    def milliseconds(forward: Callable[[Tensor, Tensor], Tensor]) -> float:
+        return 1000 * best_seconds(lambda: forward(nodes, edges).sum().backward(), device)
+
+    figures = {}
+    for kernels in dict.fromkeys([scatter.kernels_for(device.type), scatter.TORCH]):
+        with patch.object(scatter, "kernels_for", return_value=kernels):
+            figures[kernels.name] = milliseconds(layer)
+    return {**figures, "dense": milliseconds(partial(dense_attention, layer))}

@@ -1,0 +1,35 @@
+# The shapes of the shipped recipes' backbones, so that `plan` and `bench` need no network.
+microsoft/deberta-xlarge-mnli:
+  model_type: deberta
+  num_hidden_layers: 48
+  hidden_size: 1024
+  num_attention_heads: 16
+  intermediate_size: 4096
+  vocab_size: 50265
+  relative_attention: true
+  pos_att_type: [c2p, p2c]
+  position_biased_input: false
+  type_vocab_size: 0
+  max_relative_positions: -1
+  layer_norm_eps: 1.0e-07
+cross-encoder/nli-deberta-v3-xsmall:
+  model_type: deberta-v2
+  num_hidden_layers: 12
+  hidden_size: 384
+  num_attention_heads: 6
+  intermediate_size: 1536
+  vocab_size: 128100
+  relative_attention: true
+  pos_att_type: [c2p, p2c]
+  position_biased_input: false
+  type_vocab_size: 0
+  max_relative_positions: -1
+  layer_norm_eps: 1.0e-07
+  position_buckets: 256
+  share_att_key: true
+  norm_rel_ebd: layer_norm
+FacebookAI/roberta-large: {model_type: roberta, num_hidden_layers: 24, hidden_size: 1024,
+  num_attention_heads: 16, intermediate_size: 4096, vocab_size: 50265, max_position_embeddings: 514,
+  type_vocab_size: 1}
+openai-community/gpt2: {model_type: gpt2, n_layer: 12}
+distilbert/distilgpt2: {model_type: gpt2, n_layer: 6}

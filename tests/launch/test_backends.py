@@ -1,0 +1,89 @@
+"""Real processes and the real DeepSpeed engine take the steps that one process takes."""
+
+import json
+
+import pytest
+from safetensors.torch import load_file
+
+from support import (
+    MCREASON,
+    ROOT,
+    assert_same_steps,
+    background,
+    command,
+    free_port,
+    json_lines,
+    shell,
+    steps,
+)
+
+ENGINES = {"ddp": "DistributedDataParallel", "zero2": "DeepSpeedEngine", "zero2-offload": "DeepSpeedEngine"}
+
+
+def assert_same_run(job, reference, backend, processes):
+    summary = job.summary()
+    assert (summary["backend"], summary["engine"], summary["processes"]) == (backend, ENGINES[backend], processes)
+    assert_same_steps(job.folder, reference.folder)
+    ours, theirs = (json_lines((each.folder / "dev_predictions.jsonl").read_text()) for each in (job, reference))
+    assert len(ours) == len({row["id"] for row in ours}) == 7
+    for row, expected in zip(ours, theirs, strict=True):
+        assert row["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("backend", "processes"), [("ddp", 3), ("zero2", 2), pytest.param("zero2-offload", 2, marks=pytest.mark.slow)]
+)
+def test_any_back_end_takes_the_same_steps(job, backend, processes):
+    job.train()
+    other = job.at("other") | {"train.micro_batch_size": 2}
+    printed = other.launch("--processes", processes, "--backend", backend).stdout.splitlines()
+    assert_same_run(other, job, backend, processes)
+    assert len(printed) == 2 and "majority baseline" in printed[0]
+
+
+@pytest.mark.slow
+def test_two_nodes_on_loopback(job, tmp_path):
+    job.train()
+    other = job.at("other")
+    words = ["bash", ROOT / "launch/multi_node.sh", *other.words()]
+    variables = {"NODES": "2", "PROCESSES": "1", "MAIN_ADDRESS": "127.0.0.1", "MAIN_PORT": free_port()}
+    with background(words, tmp_path / "log", NODE_RANK="1", **variables) as second:
+        shell(*words, NODE_RANK="0", **variables)
+        assert second.wait(60) == 0
+    assert_same_run(other, job, "zero2", 2)
+
+
+@pytest.mark.slow
+def test_the_users_own_launcher_and_deepspeed_file_in_bf16(job, tmp_path):
+    job.train()
+    zero = {"stage": 2, "reduce_bucket_size": 4000, "stage3_prefetch_bucket_size": "auto"}
+    own = {"bf16": {"enabled": True}, "gradient_accumulation_steps": 2, "zero_optimization": zero}
+    (tmp_path / "mine.json").write_text(json.dumps(own))
+    launcher = ["accelerate", "launch", "--use_deepspeed", "--deepspeed_config_file", tmp_path / "mine.json"]
+    other = job.at("other")
+    shell(
+        *launcher, "--num_processes", 2, "--main_process_port", free_port(), "-m", "mcreason", "train", *other.words()
+    )
+    assert (other.summary()["precision"], other.summary()["engine"]) == ("bf16", "DeepSpeedEngine")
+    losses = [[line["loss"] for line in steps(each.folder)] for each in (other, job)]
+    assert losses[0] == pytest.approx(losses[1], rel=0.03)
+    weight = load_file(other.folder / "model/model.safetensors")["head.answer.mix.weight"]
+    assert (weight != weight.bfloat16()).float().mean() > 0.9, "these are not the fp32 master weights"
+
+
+@pytest.mark.slow
+def test_every_stage_of_cegi_agrees_under_zero2(cegi_job, tmp_path):
+    cegi_job.train()
+    other, cache = cegi_job.at("other"), str(tmp_path / "new-cache")
+    variables = {"PROCESSES": "2", "MAIN_PORT": free_port(), "MCREASON_CACHE": cache}
+    batches = ["evidence.textual.decoding.batch_size=3", "evidence.factual.decoding.batch_size=3"]
+    shell("bash", ROOT / "launch/one_node.sh", *other.words(), *batches, **variables)
+    assert_same_run(other, cegi_job, "zero2", 2)
+    for stage, report in other.summary()["stages"].items():
+        assert report["engine"] == "DeepSpeedEngine"
+        assert_same_steps(other.folder / "evidence" / stage, cegi_job.folder / "evidence" / stage)
+    for name in "evidence/train.jsonl", "evidence/dev.jsonl":
+        assert (other.folder / name).read_text() == (cegi_job.folder / name).read_text()
+
+    arguments = ["evidence", cegi_job.folder, "everyday:test"]
+    assert shell(*MCREASON, *arguments, "--processes", 2, MCREASON_CACHE=cache).stdout == command(*arguments)

@@ -1,0 +1,54 @@
+import configparser
+import sys
+
+import pytest
+
+from mcreason.launch import cli
+from support import MCREASON, ROOT, command, json_lines, shell
+
+
+def test_overrides_may_follow_flags():
+    options = cli.parse(["train", "quickstart", "a=1", "--processes", "2", "b=2"])
+    assert (options.overrides, options.processes) == (["a=1", "b=2"], 2)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train quickstart train.lrr=1", "nearest is train.lr"),
+        ("train quickstart train.lrr=1 --processes 3", "nearest is train.lr"),
+        ("train quickstar", "neither a file nor one of the shipped recipes"),
+        ("data show nowhere.json", "nowhere.json does not exist"),
+        ("data show logic:val", "it has train, dev, test"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_traceback(words, message):
+    done = shell(*MCREASON, *words.split(), code=2)
+    assert done.stdout == "" and len(done.stderr.strip().splitlines()) == 1 and message in done.stderr
+
+
+def test_generated_questions_read_back_and_dev_has_its_own_nouns(tmp_path):
+    printed = command("data", "show", "logic:dev")
+    (tmp_path / "dev.jsonl").write_text(printed)
+    assert command("data", "show", tmp_path / "dev.jsonl") == printed
+    train, dev = (
+        {option.split()[1] for row in json_lines(text) for option in row["options"]}
+        for text in (command("data", "show", "logic:train"), printed)
+    )
+    assert dev and train.isdisjoint(dev)
+
+
+def test_imports_stay_light():
+    def imported(module, libraries):
+        return shell(sys.executable, "-c", f"import sys, {module}; print(*{libraries} & sys.modules.keys())").stdout
+
+    assert imported("mcreason.launch.cli, mcreason.training.recipe", {"torch", "transformers"}) == "\n"
+    assert imported("mcreason.modeling.model", {"datasets", "evaluate", "deepspeed", "mcreason.training"}) == "\n"
+
+
+def test_every_package_is_installed():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    folders = [path.parent.relative_to(ROOT) for path in ROOT.glob("[a-z]*/**/__init__.py")]
+    found = {".".join(["mcreason", *folder.parts]) for folder in folders if folder.parts[0] not in ("api", "build")}
+    assert set(setup["options"]["packages"].split()) == found | {"mcreason"}
