@@ -116,12 +116,9 @@ class Bench:
 
     def memory(self) -> Row:
         """`plan`'s estimate beside the peak, on the full-length questions that it assumes."""
-        lengths = workload.lengths_for(self.recipe)._replace(passage=8 * self.recipe.model.max_length, option=1)
-        step = list(map(self.featurize, workload.questions(lengths, False, self.batch)))
-        for question in step:
-            longest = max(range(lengths.options), key=lambda option: len(question["input_ids"][option]))
-            for key in "input_ids", "segments", "units", "connectives":
-                question[key] = [question[key][longest]] * lengths.options  # type: ignore[literal-required]
+        lengths = workload.lengths_for(self.recipe)._replace(passage=8 * self.recipe.model.max_length)
+        questions = workload.questions(lengths, False, self.batch)
+        step = [self.featurize(replace(each, options=each.options[:1] * lengths.options)) for each in questions]
         total = torch.cuda.get_device_properties(0).total_memory if self.gpu else psutil.virtual_memory().total
         capacity = min(total, self.options.memory or total)
         recipe = replace(self.recipe, train=replace(self.recipe.train, precision=self.precision))  # type: ignore[arg-type]

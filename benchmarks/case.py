@@ -23,10 +23,10 @@ from mcreason.modeling.reader import Reader
 from mcreason.training import memory
 from mcreason.training.cluster import Cluster
 from mcreason.training.config import Recipe
-from mcreason.training.loop import Loop
 from mcreason.training.reader_task import reader_shape
 from mcreason.training.recipe import flatten, from_flat, to_tree
 from mcreason.training.schedule import Schedule
+from mcreason.training.stepper import Stepper
 
 OUT_OF_MEMORY = "out of memory"
 
@@ -74,14 +74,11 @@ class Job:
         return {"error": (done.stderr.strip().splitlines() or [f"exit code {done.returncode}"])[-1]}
 
 
-class _Task:
-    """A reader's training, with its features in memory."""
+class InMemory:
+    """A reader's training examples, without a feature cache."""
 
-    name = "Benchmark"
-    chance_loss: float | None = None
-
-    def __init__(self, reader: Reader, questions: Sequence[Features], watch: Stopwatch) -> None:
-        self.model, self.questions, self.collate = reader, questions, watch.as_data(reader.collate)
+    def __init__(self, reader: Reader, questions: Sequence[Features]) -> None:
+        self.model, self.questions, self.collate = reader, questions, reader.collate
         self.sizes = [tokens_of(question) for question in questions]
         self.shape = reader_shape(reader, max(len(ids) for question in questions for ids in question["input_ids"]))
 
@@ -149,26 +146,27 @@ def _baseline(
 
 def _train(reader: Reader, recipe: Recipe, cluster: Cluster, spec: dict[str, Any], watch: Stopwatch) -> dict[str, Any]:
     """The timed steps are one shuffled epoch over the questions that the baselines are timed on."""
-    task = _Task(reader, [question for step in spec["steps"][spec["warmup"] :] for question in step], watch)
+    task = InMemory(reader, [question for step in spec["steps"][spec["warmup"] :] for question in step])
+    task.collate = watch.as_data(task.collate)
     epoch = Schedule(recipe.train, len(task.sizes)).steps_per_epoch
-    loop = Loop(task, replace(recipe.train, max_steps=2 * epoch + 1), cluster)  # type: ignore[arg-type]
-    watch.watch(reader, loop.engine.optimizer)
+    stepper = Stepper(task, replace(recipe.train, max_steps=2 * epoch + 1), cluster)
+    watch.watch(reader, stepper.engine.optimizer)
     for step in range(1, spec["warmup"] + 1):
-        loop.step(step)
+        stepper.step(step)
     cluster.wait()
     watch.start()
-    results = [loop.step(step) for step in range(epoch + 1, 2 * epoch + 1)]
+    results = [stepper.step(step) for step in range(epoch + 1, 2 * epoch + 1)]
     watch.stop()
     figures = {
         "losses": [sum(cluster.gather(loss.item())) for loss, _ in results],
         "grad_norms": [norm.item() for _, norm in results],
         "peak_memory_bytes": memory.peak_bytes(cluster.device),
-        "micro_batch_tokens": loop.fit.tokens,
-        "engine": type(loop.engine.wrapped).__name__,
+        "micro_batch_tokens": stepper.fit.tokens,
+        "engine": type(stepper.engine.wrapped).__name__,
     }
     if spec["trace"] or cluster.size > 1:
         with profile() as profiler:
-            loop.step(2 * epoch + 1)
+            stepper.step(2 * epoch + 1)
         events = [event for event in profiler.key_averages() if event.key.startswith(("gloo:", "nccl:"))]
         microseconds = sum(max(event.cpu_time_total, event.device_time_total) for event in events)
         figures["phases"] = {**watch.phases, "communication": epoch * microseconds / 1e6}

@@ -1,5 +1,6 @@
 """From a question to features: one token sequence for each option, with its segments and discourse units."""
 
+import copy
 from enum import IntEnum
 from typing import Any, NamedTuple, TypedDict
 
@@ -49,11 +50,17 @@ class Featurizer:
     """
 
     def __init__(self, tokenizer: Any, max_length: int, separate_question: bool) -> None:
-        self.tokenizer = tokenizer
+        # A copy of its own, since a tokenizer's file may ask for padding or truncation.
+        self.splitter = copy.deepcopy(tokenizer.backend_tokenizer)
+        self.splitter.no_padding()
+        self.splitter.no_truncation()
+        self.splitter.encode_special_tokens = True  # a user's "[SEP]" is text
+        special = tokenizer.cls_token_id, tokenizer.sep_token_id
+        self._cls, self._sep = (_Part(Segment.NONE, [token], [NO_UNIT]) for token in special)
         self.max_length = max_length
         self.separate_question = separate_question
         # SentencePiece finds "[SEP]" in a text even when it is told not to.
-        self._as_text = dict.fromkeys((tokenizer.cls_token_id, tokenizer.sep_token_id), tokenizer.unk_token_id)
+        self._as_text = dict.fromkeys(special, tokenizer.unk_token_id)
 
     def __call__(self, question: Question) -> Features:
         separate = self.separate_question or not question.context.strip()
@@ -71,11 +78,7 @@ class Featurizer:
             room -= kept[index] + separators if kept[index] else 0
         passage, asked, evidence = passage.first(kept[0]), asked.first(kept[1]), evidence.first(kept[3])
 
-        cls, sep = (
-            _Part(Segment.NONE, [token], [NO_UNIT])
-            for token in (self.tokenizer.cls_token_id, self.tokenizer.sep_token_id)
-        )
-        before = [cls]
+        before, sep = [self._cls], self._sep
         before += [passage, sep] if passage.ids else []
         before += [asked, sep] if asked.ids and separate else [asked]
         after = [sep, evidence, sep] if evidence.ids else [sep]
@@ -83,7 +86,7 @@ class Featurizer:
         chains = [_chain(parts) for parts in rows]
         return Features(
             input_ids=[[token for part in parts for token in part.ids] for parts in rows],
-            segments=[[part.segment.value for part in parts for _ in part.ids] for parts in rows],
+            segments=[[value for part in parts for value in [int(part.segment)] * len(part.ids)] for parts in rows],
             units=[units for units, _ in chains],
             connectives=[connectives for _, connectives in chains],
             label=question.label,
@@ -94,11 +97,9 @@ class Featurizer:
         text = " ".join(text.split())
         if joined and text:
             text = " " + text  # byte-level tokenizers mark a word's start by its space
-        encoded = self.tokenizer(
-            text, add_special_tokens=False, return_offsets_mapping=True, split_special_tokens=True, verbose=False
-        )
-        roles = _roles(discourse.split(text), encoded["offset_mapping"][: self.max_length])
-        return _Part(segment, [self._as_text.get(token, token) for token in encoded["input_ids"]], roles)
+        encoded = self.splitter.encode(text, add_special_tokens=False)
+        roles = _roles(discourse.split(text), encoded.offsets[: self.max_length])
+        return _Part(segment, [self._as_text.get(token, token) for token in encoded.ids], roles)
 
 
 def _roles(spans: list[discourse.Span], offsets: list[tuple[int, int]]) -> list[int]:

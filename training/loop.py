@@ -1,25 +1,21 @@
 """The one training loop, for readers and generators alike."""
 
-import heapq
 import json
 import logging
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate.utils import send_to_device
 
 from mcreason.modeling.errors import OutOfMemory
 from mcreason.modeling.files import recover, write_json, written_aside
 from mcreason.training import checkpoints, memory, signals
 from mcreason.training.cluster import Cluster
-from mcreason.training.engine import MicroBatch, start_engine
 from mcreason.training.journal import Journal
 from mcreason.training.loop_config import LoopConfig
 from mcreason.training.monitor import Monitor
-from mcreason.training.schedule import Schedule, share_out
+from mcreason.training.stepper import Stepper
 from mcreason.training.task import Task
 
 log = logging.getLogger(__name__)
@@ -27,21 +23,14 @@ log = logging.getLogger(__name__)
 SELECTION = "selection.json"
 
 
-class Loop:
+class Loop(Stepper):
     """Trains `task` in `folder`, from the newest checkpoint there, and leaves the best model in `folder/model`."""
 
+    task: Task
+
     def __init__(self, task: Task, settings: LoopConfig, cluster: Cluster) -> None:
-        self.task, self.settings, self.cluster = task, settings, cluster
-        self.schedule = Schedule(settings, len(task.sizes))
-        self.setup = memory.Setup(cluster.device.type, cluster.precision, cluster.backend, cluster.size)
-        self.most = settings.micro_batch_size
-        least = max(task.sizes) * min(self.most or 1, settings.global_batch_size)
-        self.fit = memory.choose(task.shape, self.setup, cluster.memory(), least, settings.gradient_checkpointing)
-        if self.fit.checkpointing:
-            task.checkpoint_layers()
-        self.engine = start_engine(task.model, settings, cluster)
+        super().__init__(task, settings, cluster)
         self.best: dict[str, Any] | None = None
-        self._untried = True
 
     def run(self, folder: Path) -> dict[str, Any]:
         """Returns the best evaluation's metrics, with figures on the training itself."""
@@ -78,7 +67,7 @@ class Loop:
                     monitor.restart_clock()
         except (RuntimeError, MemoryError) as error:
             if memory.is_out_of_memory(error):
-                raise OutOfMemory(f"out of memory at step {step}. {self._remedies()}") from error
+                raise OutOfMemory(f"out of memory at step {step}. {self.remedies()}") from error
             raise
         finally:
             bar.close()
@@ -86,31 +75,6 @@ class Loop:
                 journal.close()
         self.engine.close()
         return self._report(step, monitor)
-
-    def step(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
-        self.task.model.train()
-        return self.engine.step(self._micro_batches(step), self.schedule.rate(step))
-
-    def _micro_batches(self, step: int) -> Iterator[MicroBatch]:
-        indices, sizes, cluster = self.schedule.indices(step), self.task.sizes, self.cluster
-
-        def on_device(members: list[int]) -> Any:
-            batch = self.task.batch(members, self.schedule.epoch(step))
-            return send_to_device(batch, cluster.device, non_blocking=True)
-
-        if self._untried:
-            # The largest micro-batch there can be, at no weight: a lack of memory shows now, and not in an hour.
-            largest = heapq.nlargest(self.settings.global_batch_size, range(len(sizes)), key=sizes.__getitem__)
-            self._untried = False
-            yield MicroBatch(on_device(self._plan(largest)[0][0]), 0.0, last=False)
-        torch.manual_seed(self.schedule.dropout_seed(step, cluster.rank))
-        plan = self._plan(indices)[cluster.rank]
-        for number, members in enumerate(plan, 1):
-            batch = on_device(members or [min(indices, key=sizes.__getitem__)])
-            yield MicroBatch(batch, 1 / len(indices) if members else 0.0, last=number == len(plan))
-
-    def _plan(self, indices: list[int]) -> list[list[list[int]]]:
-        return share_out(indices, self.task.sizes, self.cluster.size, self.fit.tokens, self.most)
 
     def _finished(self, step: int) -> bool:
         waited = (step - self.best["step"]) // self.schedule.eval_every if self.best else 0
@@ -160,14 +124,6 @@ class Loop:
         state = checkpoints.load(path, self.engine)
         log.info("Resuming from step %d (%s)", state["step"], path)
         return state
-
-    def _remedies(self) -> str:
-        remedies = [] if self.most == 1 else ["train.micro_batch_size=1"]
-        remedies += [] if self.fit.checkpointing else ["train.gradient_checkpointing=true"]
-        if self.setup.device == "cuda" and self.setup.backend != "zero2-offload":
-            remedies.append("--backend zero2-offload")
-        remedies.append("a lower model.max_length in a new output folder")
-        return f"Try {', then '.join(remedies)}. All but the last leave the training as it is."
 
     def _report(self, step: int, monitor: Monitor) -> dict[str, Any]:
         assert self.best is not None

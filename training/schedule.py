@@ -18,7 +18,7 @@ class Schedule:
         self.steps = settings.max_steps or settings.epochs * self.steps_per_epoch
         self.warmup = math.ceil(settings.warmup_ratio * self.steps)
         self.eval_every = settings.eval_every or self.steps_per_epoch
-        self._epoch, self._order = -1, np.empty(0)
+        self._epoch, self._order = -1, np.arange(0)
 
     def epoch(self, step: int) -> int:
         return (step - 1) // self.steps_per_epoch

@@ -16,10 +16,8 @@ class Evaluation(NamedTuple):
     metrics: dict[str, float]
 
 
-class Task(Protocol):
-    name: str
-    chance_loss: float | None
-    """The loss of a model that has learnt nothing, where that is known."""
+class Examples(Protocol):
+    """All that it takes to make a step."""
 
     @property
     def model(self) -> nn.Module:
@@ -34,10 +32,16 @@ class Task(Protocol):
 
     def batch(self, indices: list[int], epoch: int) -> Any: ...
 
+    def checkpoint_layers(self) -> None: ...
+
+
+class Task(Examples, Protocol):
+    name: str
+    chance_loss: float | None
+    """The loss of a model that has learnt nothing, where that is known."""
+
     def identify(self, indices: list[int]) -> list[str]:
         """What the user knows these examples by."""
-
-    def checkpoint_layers(self) -> None: ...
 
     def evaluate(self, group: Group, budget: int) -> Evaluation | None:
         """Called on every process, for batches of up to `budget` tokens. None if there are no held-out examples."""

@@ -27,7 +27,7 @@ class FeatureSet:
         """`questions` is read twice, so it cannot be an iterator."""
         from datasets import Dataset
 
-        tokenizer = json.loads(featurizer.tokenizer.backend_tokenizer.to_str()) | {"padding": None, "truncation": None}
+        tokenizer = featurizer.splitter.to_str()
         recipe = [VERSION, content_digest(questions), tokenizer, featurizer.max_length, featurizer.separate_question]
         self.path = cache_folder() / "features" / f"{hashlib.sha256(json.dumps(recipe).encode()).hexdigest()}.arrow"
         self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 """Training the textual generator (CEGI 4.1.1): pretraining, tuning on the task, and its out-of-fold twins."""
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -115,7 +115,7 @@ class TextualTraining:
         )
         return report | (self._measures(stages, folder / "model") if unseen_fold is None and self.dev else {})
 
-    def _measures(self, stages: Stages, model: Path) -> Mapping[str, float]:
+    def _measures(self, stages: Stages, model: Path) -> Report:
         """The paper's Table 2."""
         from mcreason.training.metrics import Bleu, SelfBleu
 
