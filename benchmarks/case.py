@@ -16,7 +16,7 @@ from mcreason.benchmarks.stopwatch import Stopwatch
 from mcreason.modeling.batch import Batch
 from mcreason.modeling.batching import FASTEST_TOKENS, pack
 from mcreason.modeling.encoder import Backbone
-from mcreason.modeling.errors import OutOfMemory
+from mcreason.modeling.errors import OutOfMemory, is_out_of_memory
 from mcreason.modeling.features import Features
 from mcreason.modeling.files import write_json
 from mcreason.modeling.reader import Reader
@@ -114,7 +114,7 @@ def run_case(path: Path) -> None:
         else:
             figures = _predict(reader.to(cluster.device).eval(), cluster, spec, watch)
     except (RuntimeError, MemoryError) as error:
-        if memory.is_out_of_memory(error):
+        if is_out_of_memory(error):
             raise OutOfMemory(OUT_OF_MEMORY) from error
         raise
     figures = {"peak_memory_bytes": memory.peak_bytes(cluster.device), "phases": watch.phases, **figures}

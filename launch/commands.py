@@ -75,8 +75,11 @@ def evidence(options: Namespace, results: TextIO) -> None:
 
     path = Path(options.model).expanduser()
     with _group() as group:
-        if (path / sources.DESCRIPTION).exists():
-            found: dict[str, sources.EvidenceSource] = {sources.kind_of(path): sources.open_source(path, group)}
+        alone = [path, *(path / saved.EVIDENCE / kind / "model" for kind in ("textual", "factual"))]
+        alone = [folder for folder in alone if (folder / sources.DESCRIPTION).exists()]
+        found: dict[str, sources.EvidenceSource]
+        if alone and not (path / "model").exists():
+            found = {sources.kind_of(folder): sources.open_source(folder, group) for folder in alone}
             questions = _checked(options.file, mend=True)
         else:
             path = saved.find_model(path)

@@ -6,7 +6,7 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from mcreason.modeling.errors import Diverged, OutOfMemory, UserError
+from mcreason.modeling.errors import Diverged, OutOfMemory, UserError, is_out_of_memory
 
 FAILED = 1
 REFUSED = 2
@@ -23,6 +23,11 @@ def explain(error: BaseException) -> tuple[int, str]:
         return code, f"error: {error}"
     if isinstance(error, KeyboardInterrupt):
         return STOPPED, f"{str(error) or 'Stopped'}. Run the same command to go on."
+    if is_out_of_memory(error):
+        return OUT_OF_MEMORY, (
+            "error: out of memory. While a model is loading, see `mcreason plan`; while evidence is being written, "
+            "lower evidence.textual.decoding.batch_size or evidence.factual.decoding.batch_size."
+        )
     if isinstance(error, OSError) and error.strerror:
         return REFUSED, f"error: {error.filename or 'cannot go on'}: {error.strerror}"
     if isinstance(error, RuntimeError) and (type(error).__name__.startswith("Dist") or "gloo" in str(error).lower()):

@@ -14,7 +14,7 @@ _ABBREVIATION = r"""
   | Ph\.\ ?D\.?
   | (?:[A-Za-z]\.){2,} | [A-Za-z]\.[A-Za-z]\b           # U.S., e.g.
   | (?:[A-Z]\.\ ){1,3}[A-Z]\.                           # J. S. Bach
-  | (?:etc|Inc|Ltd|Co|Corp|No)\.(?=\ ?[a-z0-9,;])       # unless it also ends the sentence
+  | (?:etc|Inc|Ltd|Co|Corp|No|Fig|Vol|pp)\.(?=\ ?[a-z0-9,;])       # unless it also ends the sentence
 """
 _DELIMITER = re.compile(
     rf"""

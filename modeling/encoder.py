@@ -1,10 +1,7 @@
 """The pretrained encoder: finding and checking a backbone, loading it, and running it."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +13,7 @@ from mcreason.modeling.batch import Batch
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.errors import UserError
 from mcreason.modeling.features import Featurizer, Segment
+from mcreason.modeling.pretrained import loading
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +28,7 @@ class Backbone:
     @classmethod
     def open(cls, config: ModelConfig, location: str | None = None) -> "Backbone":
         name = location or config.backbone
-        with _loading(name):
+        with loading(name):
             architecture = AutoConfig.from_pretrained(name, trust_remote_code=False)
             tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_ids):
@@ -58,7 +56,7 @@ class Backbone:
         if weights is None:
             model = AutoModel.from_config(self.architecture, dtype=torch.float32, trust_remote_code=False)
         else:
-            with _loading(weights):
+            with loading(weights):
                 model, report = AutoModel.from_pretrained(
                     weights,
                     config=self.architecture,
@@ -74,15 +72,6 @@ class Backbone:
             for layer in model.encoder.layer:
                 _mend_autocast(layer.attention.self)
         return model
-
-
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        hint = "" if Path(name).is_dir() else " It is not a folder, and the Hub did not give it."
-        raise UserError(f"model.backbone: cannot load {name}.{hint}\n{str(error).splitlines()[0]}") from error
 
 
 def _mend_autocast(attention: Any) -> None:

@@ -15,3 +15,8 @@ class Diverged(UserError):
 
 class OutOfMemory(UserError):
     """Training does not fit the device."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Of Python's, of a GPU's, and of torch's on a CPU, which has no type of its own."""
+    return type(error).__name__.endswith("MemoryError") or "can't allocate memory" in str(error)

@@ -16,6 +16,7 @@ class Group:
 
     rank = 0
     size = 1
+    _alone = False
 
     def __init__(self) -> None:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -33,7 +34,13 @@ class Group:
 
     def on_main(self, work: Callable[[], T]) -> T:
         """Run `work` on the main process while the others wait, and give its result to all."""
-        return self.gather(work() if self.is_main else None)[0]  # type: ignore[return-value]
+        assert not self._alone, "the other processes are waiting, and cannot join in"
+        self._alone = True
+        try:
+            result = work() if self.is_main else None
+        finally:
+            self._alone = False
+        return self.gather(result)[0]  # type: ignore[return-value]
 
     def map(self, batches: Sequence[list[int]], work: Callable[[list[int]], Sequence[T]], name: str) -> list[T]:
         """Share out batches of indices. Every process gets one result for each index, in order, and no padding."""

@@ -44,7 +44,7 @@ class Model:
 
     def answer(self, questions: Iterable[Question]) -> Iterator[Answer]:
         """One answer for each question, in their order."""
-        count = cut = 0
+        count = cut = informed = 0
         for chunk in chunks((each.question for each in add_evidence(questions, self.sources)), QUESTIONS_AT_ONCE):
             features = [self.featurizer(question) for question in chunk]
             sizes = [sum(map(len, each["input_ids"])) for each in features]
@@ -56,5 +56,8 @@ class Model:
             )
             yield from map(Answer, chunk, rows)
             count, cut = count + len(chunk), cut + sum(any(each["cut"]) for each in features)
+            informed += sum(bool(question.evidence) for question in chunk)
+        if self.sources and not informed:
+            log.warning("The model was trained with evidence (%s), and no question had any", ", ".join(self.sources))
         if cut:
             log.info("%d of %d questions were cut to the model's %d tokens", cut, count, self.featurizer.max_length)

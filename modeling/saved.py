@@ -43,7 +43,10 @@ def find_model(name: str | Path) -> Path:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    return read_versioned(folder / MANIFEST, FORMAT_VERSION)
+    manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION)
+    if missing := {"model", "mend", "evidence"} - manifest.keys():
+        raise DamagedFile(f"{folder / MANIFEST} is damaged: it lacks {min(missing)}")
+    return manifest
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
@@ -55,7 +58,7 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
 
 def load_reader(folder: Path) -> Reader:
     try:
-        config = TypeAdapter(ModelConfig).validate_python(read_manifest(folder).get("model"))
+        config = TypeAdapter(ModelConfig).validate_python(read_manifest(folder)["model"])
     except ValidationError as error:
         raise DamagedFile(f"{folder / MANIFEST} is damaged: {error.errors()[0]['msg']}") from error
     with no_init_weights():

@@ -71,8 +71,6 @@ class Cluster(Group):
         self.device = self.accelerator.device
         # Messages go between hosts, so that they never wait for a GPU.
         self._hosts = dist.new_group(backend="gloo", timeout=timeout) if self.size > 1 else None
-        if gpu and self.precision != "fp32":
-            torch.set_float32_matmul_precision("high")  # TF32 for what autocast leaves in fp32
 
     def _plugin(self, config: dict[str, Any]) -> DeepSpeedPlugin:
         if "RANK" not in os.environ:

@@ -1,8 +1,8 @@
 """A model and its optimizer on one back end. Both engines take the same step and hold the same state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -36,6 +36,18 @@ def adamw(model: nn.Module, settings: LoopConfig) -> torch.optim.AdamW:
     )
 
 
+@contextmanager
+def _tf32(cluster: Cluster) -> Iterator[None]:
+    """TF32 for what 16-bit training leaves in fp32. Evidence, answers and fp32 training stay exact."""
+    before = torch.get_float32_matmul_precision()
+    if cluster.device.type == "cuda" and cluster.precision != "fp32":
+        torch.set_float32_matmul_precision("high")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
 class Engine(ABC):
     wrapped: Any
     """The model as the back end runs it."""
@@ -54,7 +66,7 @@ class Engine(ABC):
             group["lr"] = rate * group["peak_lr"]
         total = torch.zeros((), device=self.cluster.device)
         for batch, weight, last in micro_batches:
-            with self._accumulating(last):
+            with self._accumulating(last), _tf32(self.cluster):
                 with self.autocast():
                     loss = self.wrapped(batch).float().sum() * weight
                 self._backward(loss * self.cluster.size, last)  # the back ends average over processes

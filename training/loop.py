@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mcreason.modeling.errors import OutOfMemory
+from mcreason.modeling.errors import OutOfMemory, is_out_of_memory
 from mcreason.modeling.files import recover, write_json, written_aside
 from mcreason.training import checkpoints, memory, signals
 from mcreason.training.cluster import Cluster
@@ -28,8 +28,10 @@ class Loop(Stepper):
 
     task: Task
 
-    def __init__(self, task: Task, settings: LoopConfig, cluster: Cluster) -> None:
+    def __init__(self, task: Task, settings: LoopConfig, cluster: Cluster, section: str = "train") -> None:
+        """`section` is where the recipe has these settings."""
         super().__init__(task, settings, cluster)
+        self.section = section
         self.best: dict[str, Any] | None = None
 
     def run(self, folder: Path) -> dict[str, Any]:
@@ -66,8 +68,8 @@ class Loop(Stepper):
                         raise signals.Stopped(f"Stopped at step {step} of {schedule.steps}, and saved")
                     monitor.restart_clock()
         except (RuntimeError, MemoryError) as error:
-            if memory.is_out_of_memory(error):
-                raise OutOfMemory(f"out of memory at step {step}. {self.remedies()}") from error
+            if is_out_of_memory(error):
+                raise OutOfMemory(f"out of memory at step {step}. {self.remedies(self.section)}") from error
             raise
         finally:
             bar.close()

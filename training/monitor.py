@@ -78,7 +78,7 @@ class Monitor:
             raise Diverged(
                 f"the {'gradient' if math.isfinite(loss) else 'loss'} is not finite at step {step}, "
                 f"on {', '.join(self.task.identify(self.schedule.indices(step)))}. Nothing was saved after it. "
-                "Try a lower train.lr, or bf16 or fp32 as train.precision."
+                "Try a lower learning rate, or bf16 or fp32 as train.precision."
             )
         if step > self.schedule.warmup:
             self._recent.append(loss)

@@ -90,14 +90,20 @@ def load_recipe(name: str, overrides: Mapping[str, Any] | None = None) -> Recipe
     check_keys(written, f"in {path}")
     check_keys(given, "among the overrides")
     settings = {**DEFAULTS, **written, **given}
-    _bound_stages(settings, given if name in shipped("recipes") else written | given)
+    _pass_to_stages(settings, given if name in shipped("recipes") else written | given)
     settings["output"] = settings["output"] or str(Path("runs", path.stem))
     return from_flat(settings)
 
 
-def _bound_stages(settings: dict[str, Any], by_user: Mapping[str, Any]) -> None:
-    """The user's `train.max_steps` caps each stage that they gave no length of its own, so a trial run is short."""
-    cap = from_flat(settings).train.max_steps if "train.max_steps" in by_user else None
+def _pass_to_stages(settings: dict[str, Any], by_user: Mapping[str, Any]) -> None:
+    """The user's `train.max_steps` caps each stage that they gave no length of its own, so a trial run is short.
+
+    Their `train.seed` likewise seeds each stage that they gave no seed.
+    """
+    checked = from_flat(settings).train
+    cap = checked.max_steps if "train.max_steps" in by_user else None
+    for key in [key for key in DEFAULTS if key.endswith(".seed") and key not in by_user]:
+        settings[key] = by_user.get("train.seed", settings[key])
     for key in [key for key in DEFAULTS if key.endswith(".max_steps") and key not in by_user]:
         if key.replace(".max_steps", ".epochs") in by_user:
             settings[key] = None

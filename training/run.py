@@ -15,6 +15,7 @@ from mcreason.modeling import saved, scatter
 from mcreason.modeling.encoder import Backbone
 from mcreason.modeling.errors import UserError
 from mcreason.modeling.files import write_json
+from mcreason.modeling.pretrained import fetch_weights
 from mcreason.modeling.question import Question
 from mcreason.modeling.reader import Reader
 from mcreason.training import checkpoints
@@ -75,6 +76,8 @@ class Run:
         if not only:
             self.backbone = Backbone.open(recipe.model)
             self.start = _starting_point(recipe.train.init_from)
+            if recipe.model.pretrained and not self.start:
+                fetch_weights(recipe.model.backbone)
         wanted = replace(recipe.evidence, sources=[name for name in recipe.evidence.sources if only in (None, name)])
         self.evidence = EvidencePipeline(wanted, self.sources, Path(recipe.output).expanduser(), cluster)
         self.folder = RunFolder(recipe, digests | self.evidence.digests)
@@ -84,9 +87,10 @@ class Run:
         recipe, cluster = self.recipe, self.cluster
         log.info("%d process(es) on %s, %s, %s", cluster.size, cluster.device.type, cluster.backend, cluster.precision)
         self.evidence.train_generators()
-        for split in self.sources:
-            self._prepare(split, self.evidence.questions(split))
-        overlap = cluster.on_main(self.evidence.overlap) if recipe.evidence.sources else None
+        questions = {split: self.evidence.questions(split) for split in self.sources}
+        for split in questions:
+            self._prepare(split, questions[split])
+        overlap = cluster.on_main(partial(self.evidence.overlap, questions)) if recipe.evidence.sources else None
 
         torch.manual_seed(recipe.train.seed)
         reader = Reader(recipe.model, self.backbone, recipe.model.pretrained and not self.start)

@@ -53,11 +53,11 @@ class Stepper:
     def _plan(self, indices: list[int]) -> list[list[list[int]]]:
         return share_out(indices, self.task.sizes, self.cluster.size, self.fit.tokens, self.most)
 
-    def remedies(self) -> str:
-        """For a lack of memory."""
-        remedies = [] if self.most == 1 else ["train.micro_batch_size=1"]
-        remedies += [] if self.fit.checkpointing else ["train.gradient_checkpointing=true"]
+    def remedies(self, section: str) -> str:
+        """For a lack of memory. `section` is where the recipe has this loop's settings."""
+        remedies = [] if self.most == 1 else [f"{section}.micro_batch_size=1"]
+        remedies += [] if self.fit.checkpointing else [f"{section}.gradient_checkpointing=true"]
         if self.setup.device == "cuda" and self.setup.backend != "zero2-offload":
             remedies.append("--backend zero2-offload")
-        remedies.append("a lower model.max_length in a new output folder")
+        remedies.append("shorter sequences or a smaller backbone, in a new output folder")
         return f"Try {', then '.join(remedies)}. All but the last leave the training as it is."

@@ -25,4 +25,3 @@ train:
   global_batch_size: 8
   epochs: 1
   lr: 5e-5
-  head_lr: 5e-4

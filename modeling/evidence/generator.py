@@ -115,7 +115,9 @@ class Generator(nn.Module):
     @classmethod
     def from_backbone(cls, config: GeneratorConfig) -> "Generator":
         """A generator with fp32 weights and a new option head, in training mode."""
-        model, tokenizer, _ = _read_pretrained(config)
+        model, tokenizer, missing = _read_pretrained(config)
+        if missing:
+            raise UserError(f"{config.backbone} is not a whole language model: it lacks {missing[0]}.")
         return cls(config, model, tokenizer)
 
     def save(self, folder: Path, state_dict: Mapping[str, Tensor] | None = None) -> None:

@@ -25,7 +25,7 @@ def test_each_of_the_hundred_connectives_splits_whole_in_any_case():
     [
         "the sofa is a so-called orchard",
         "it costs 1,250.50 at 10:30",
-        "it grew by .5 percent",
+        "Fig. 3 grew by .5 percent",
         "Dr. Ito has a Ph.D. from the U.S. government",
         "J. S. Bach wrote fugues e.g. this one",
         "Acme Inc. sells the 'yet's",

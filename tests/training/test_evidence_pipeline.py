@@ -65,6 +65,7 @@ def test_a_generator_trains_alone_and_is_not_trained_again(cegi_job, tmp_path, m
         ("kettle", "UsedFor", 3),
         ("hammer", "AtLocation", 3),
     ]
+    assert json_lines(command("evidence", cegi_job.folder, "everyday:dev"))[0]["evidence_sources"][0] == "factual"
     cegi_job.train(only="textual")
     monkeypatch.setattr(GeneratorTask, "batch", lambda *_: pytest.fail("trained again"))
     cegi_job.train()

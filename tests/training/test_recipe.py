@@ -51,6 +51,11 @@ def test_the_users_max_steps_caps_the_stages_that_have_no_length_of_their_own():
     }
 
 
+def test_the_users_seed_reaches_the_stages():
+    evidence = load("cegi-cosmosqa", "train.seed=7", "evidence.factual.train.seed=8").evidence
+    assert (evidence.textual.train.seed, evidence.factual.train.seed) == (7, 8)
+
+
 @pytest.mark.parametrize(
     ("word", "message"),
     [

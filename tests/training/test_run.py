@@ -119,7 +119,7 @@ def test_cuts_are_counted(job):
         ("data.dev", '{"question": "q", "options": ["a", "b"]}', "bad.jsonl: question 1 .* no label"),
         ("data.test", '{"question": "q", "options": ["a", "b"]}\n{"que', "bad.jsonl.*line 2"),
         ("data.dev", None, "bad.jsonl does not exist"),
-        ("model.backbone", None, "model.backbone: cannot load .*bad.jsonl"),
+        ("model.backbone", None, "cannot load the backbone .*bad.jsonl"),
         ("train.init_from", None, "no model at .*bad.jsonl"),
     ],
 )
@@ -132,7 +132,14 @@ def test_bad_input_is_refused_before_weights_load(job, tmp_path, monkeypatch, ke
     assert not job.folder.exists()
 
 
-def test_a_backbone_that_cannot_serve_is_refused(job, backbone):
+def test_a_backbone_that_cannot_serve_is_refused(job, backbone, tmp_path):
+    copy = shutil.copytree(backbone(), tmp_path / "copy")
+    (copy / "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(UserError, match="cannot load the backbone"):
+        (job | {"model.backbone": copy}).train()
+    (copy / "model.safetensors").unlink()
+    with pytest.raises(UserError, match="has no weights"):
+        (job | {"model.backbone": copy}).train()
     with pytest.raises(UserError, match="not an encoder"):
         (job | {"model.backbone": backbone("gpt2")}).train()
     with pytest.raises(UserError, match="at most 511 tokens"):

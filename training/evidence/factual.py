@@ -16,6 +16,7 @@ from mcreason.modeling.evidence.generator import Generator, check_backbone
 from mcreason.modeling.evidence.relations import Triple
 from mcreason.modeling.evidence.sequences import Example
 from mcreason.modeling.files import cache_folder, file_digest, link_tree
+from mcreason.modeling.pretrained import fetch_weights
 from mcreason.training.data.corpora import read_labelled_triples, read_triples
 from mcreason.training.data.sources import corpus_file
 from mcreason.training.evidence.config import FactualConfig
@@ -53,6 +54,7 @@ class FactualTraining:
             self.trained, self.digests[f"{KEY}.trained"] = find_trained(config.trained, "factual")
             return
         check_backbone(config.model)
+        fetch_weights(config.model.backbone)
         path = self._file("train", data.train)
         self.train = list(islice(read_triples(path), data.train_limit))
         self.training_graph = indexed(path)
@@ -91,14 +93,13 @@ class FactualTraining:
         return BilinearAvg(Vocabulary(self.train), seed=self.config.scorer.seed)
 
     def _train_scorer(self, stages: Stages, folder: Path) -> Report:
-        return Loop(ScorerTask(self._new_scorer(), self.train, self.dev), self.config.scorer, stages.cluster).run(
-            folder
-        )
+        task = ScorerTask(self._new_scorer(), self.train, self.dev)
+        return Loop(task, self.config.scorer, stages.cluster, f"{KEY}.scorer").run(folder)
 
     def _train(self, stages: Stages, scorer: Path, folder: Path) -> Report:
         build = partial(Generator.from_backbone, self.config.model)
         examples = _examples(self.train), _examples(self._true(self.dev))
-        report = stages.train_generator(folder, build, examples, self.config.train, self._describe)
+        report = stages.train_generator(folder, build, examples, self.config.train, f"{KEY}.train", self._describe)
         return report | self._measures(stages, folder / "model", scorer)
 
     def _measures(self, stages: Stages, model: Path, scorer_folder: Path) -> Report:

@@ -39,8 +39,9 @@ class EvidencePipeline:
         self.config, self.data, self.cluster = config, data, cluster
         self.stages = Stages(run / EVIDENCE, cluster)
         self.trainings: dict[str, TextualTraining | FactualTraining] = {}
-        if "given" in config.sources and not any(question.evidence for question in data["train"]):
-            raise UserError(f"evidence.sources has `given`, but no question in {data['train'].name} has `evidence`")
+        for source in data.values() if "given" in config.sources else ():
+            if not any(question.evidence for question in source):
+                raise UserError(f"evidence.sources has `given`, but no question in {source.name} has `evidence`")
         if "textual" in config.sources:
             self.trainings["textual"] = TextualTraining(config.textual, data["train"], data.get("dev", ()))
         if "factual" in config.sources:
@@ -78,13 +79,13 @@ class EvidencePipeline:
             found["textual"] = textual.out_of_fold(self.stages)
         return found
 
-    def overlap(self) -> Report:
+    def overlap(self, questions: Mapping[str, Iterable[Question]]) -> Report:
         """How much of the right and of the wrong options the evidence contains, on train and on dev."""
         from mcreason.training.metrics import GoldOverlap
 
         report = {}
         for split in [split for split in ("train", "dev") if split in self.data]:
-            rows = ((each.evidence, each.options, each.label) for each in self.questions(split))
+            rows = ((each.evidence, each.options, each.label) for each in questions[split])
             evidence, options, labels = zip(*rows, strict=True)
             report[split] = GoldOverlap().compute(evidence=evidence, options=options, labels=labels)
             shares = (100 * report[split][key] for key in ("gold_overlap", "wrong_overlap"))

@@ -48,6 +48,7 @@ class Stages:
         build: Callable[[], Generator],
         examples: tuple[Sequence[Example], Sequence[Example]],
         settings: LoopConfig,
+        section: str,
         finish: Callable[[Path], None] = lambda folder: None,
     ) -> Report:
         """`examples` are those to train on and those held out."""
@@ -57,7 +58,7 @@ class Stages:
         generator = build().to(self.cluster.device)
         report = {"initial_perplexity": perplexity(generator, dev, self.cluster)} if dev else {}
         task = GeneratorTask(f"Stage {folder.name}", generator, train, dev, finish)
-        return report | Loop(task, settings, self.cluster).run(folder)
+        return report | Loop(task, settings, self.cluster, section).run(folder)
 
     def adopt(self, folder: Path, trained: Path, finish: Callable[[Path], None]) -> Report:
         """Take a generator that was trained elsewhere as this stage's model."""

@@ -12,6 +12,7 @@ from mcreason.modeling.evidence import sources
 from mcreason.modeling.evidence.generator import Generator, check_backbone
 from mcreason.modeling.evidence.sequences import Example
 from mcreason.modeling.files import file_digest
+from mcreason.modeling.pretrained import fetch_weights
 from mcreason.modeling.question import Question
 from mcreason.training.data.corpora import read_explanations, read_sentences
 from mcreason.training.data.sources import corpus_file
@@ -38,6 +39,7 @@ class TextualTraining:
             self.trained, self.digests[f"{KEY}.trained"] = find_trained(config.trained, "textual")
             return
         check_backbone(config.model)
+        fetch_weights(config.model.backbone)
         self.sentences: list[Example] = []
         if data.sentences:
             texts = read_sentences(self._file("sentences", data.sentences))
@@ -105,13 +107,13 @@ class TextualTraining:
         train = [example for number, example in enumerate(self.sentences, 1) if number % every]
         examples = train, self.sentences[every - 1 :: every]
         build = partial(self._build, self.config.model.backbone)
-        return stages.train_generator(folder, build, examples, self.config.pretrain)
+        return stages.train_generator(folder, build, examples, self.config.pretrain, f"{KEY}.pretrain")
 
     def _tune(self, stages: Stages, start: str, unseen_fold: int | None, folder: Path) -> Report:
         train = [example for question, example in self.train if fold_of(question, self.config.folds) != unseen_fold]
         examples = train, [example for _, example in self.dev]
         report = stages.train_generator(
-            folder, partial(self._build, start), examples, self.config.train, self._describe
+            folder, partial(self._build, start), examples, self.config.train, f"{KEY}.train", self._describe
         )
         return report | (self._measures(stages, folder / "model") if unseen_fold is None and self.dev else {})
 
