@@ -1,6 +1,7 @@
 """`mcreason bench`: the paper's setup, a tuned Trainer and mcreason, on the same questions, model and hardware."""
 
 import logging
+import math
 import os
 import statistics
 import tempfile
@@ -53,8 +54,8 @@ class Options:
 
 
 def grouped_steps(features: Sequence[Features], batch: int, count: int) -> list[list[Features]]:
-    """`count` steps spread evenly from short to long, out of those that grouping by length would make."""
-    groups = list(chunks(sorted(features, key=tokens_of), batch))
+    """`count` steps spread evenly from long to short, out of those that grouping by length would make."""
+    groups = list(chunks(sorted(features, key=tokens_of, reverse=True), batch))
     return [groups[int((number + 0.5) * len(groups) / count)] for number in range(count)]
 
 
@@ -84,7 +85,7 @@ class Bench:
         )
         features = list(islice(cycle(map(self.featurize, source)), pool))
         self.timed = grouped_steps(features, self.batch, count)
-        warmup = grouped_steps(features, self.batch, min(count, 3 if self.gpu else 1))
+        warmup = self.timed[: 3 if self.gpu else 1]  # the longest, so that no allocator grows while the clock runs
         self.job = Job(self.recipe, warmup + self.timed, len(warmup), folder, options.memory)
         self.peak = layers.peak_flops(self.device, DTYPES[self.precision])
 
@@ -98,8 +99,9 @@ class Bench:
         return self._compare([paper, Case("ours")], [Case("tuned", micro_batch=size) for size in sizes])
 
     def predict(self) -> list[Row]:
+        ours = Case("ours", "predict", precision="fp32")  # as `mcreason predict` does
         sizes = (4, 16, 64) if self.gpu else (1, 2, 4, 8)
-        return self._compare([Case("ours", "predict")], [Case("tuned", "predict", size) for size in sizes])
+        return self._compare([ours], [replace(ours, contender="tuned", micro_batch=size) for size in sizes])
 
     def scaling(self) -> list[Row]:
         """The same global batch on more processes, each with the same share of the machine."""
@@ -155,15 +157,19 @@ class Bench:
             result = replace(self.job, traces=traces).measure(case)
             results.setdefault(case, []).append(result)
             log.info("%s: %s", label(asdict(case)), result.get("error") or f"{result['seconds']:.2f} s")
-            return result.get("seconds", float("inf"))
+            return result.get("seconds", math.inf)
 
         for case in cases:
             run(case)
         seconds: dict[Case, float] = {}
-        for candidate in candidates:
-            seconds[candidate] = run(candidate)
-            if seconds[candidate] > 1.1 * min(seconds.values()):
-                break  # past the best size, larger ones are slower still or do not fit
+        for checkpointing in False, True:
+            tried = []
+            for candidate in [replace(candidate, checkpointing=checkpointing) for candidate in candidates]:
+                tried.append(seconds.setdefault(candidate, run(candidate)))
+                if tried[-1] > 1.1 * min(tried) or tried[-1] == math.inf:
+                    break  # larger ones are slower still, or do not fit either
+            if math.inf not in tried or candidates[0].task != "train":
+                break  # recomputing can only pay if memory stopped the search
         cases = [*cases[:-1], *sorted(seconds, key=seconds.__getitem__)[:1], cases[-1]]
         for _ in range(self.options.rounds - 1):
             for case in cases:
@@ -198,7 +204,8 @@ class Bench:
 def label(case: Row) -> str:
     if case["backend"]:
         return f"{case['backend']} on {case['processes']}"
-    return case["contender"] + (f" (micro-batch {case['micro_batch']})" if case["micro_batch"] else "")
+    detail = f" (micro-batch {case['micro_batch']}{', checkpointing' * case['checkpointing']})"
+    return case["contender"] + (detail if case["micro_batch"] else "")
 
 
 def run_bench(recipe: Recipe, options: Options) -> Row:

@@ -42,6 +42,7 @@ class Case:
     backend: str | None = None
     processes: int = 1
     threads: int | None = None
+    checkpointing: bool = False
 
 
 @dataclass
@@ -135,6 +136,8 @@ def _baseline(
     from mcreason.benchmarks import baselines
 
     AcceleratorState._reset_state(reset_partial_state=True)  # Trainer makes its own
+    if case.checkpointing:
+        reader.encoder.checkpoint_layers()
     arguments = spec["steps"], spec["warmup"], case.micro_batch or 1, precision, watch
     if case.task == "predict":
         baselines.predict_tuned(reader, *arguments)
@@ -181,7 +184,6 @@ def _predict(reader: Reader, cluster: Cluster, spec: dict[str, Any], watch: Stop
         questions = [question for step in steps for question in step]
         watch.start()
         for batch in pack(range(len(questions)), list(map(tokens_of, questions)), FASTEST_TOKENS[cluster.device.type]):
-            with cluster.autocast():
-                reader.probabilities([questions[index] for index in batch])
+            reader.probabilities([questions[index] for index in batch])
         watch.stop()
     return {}

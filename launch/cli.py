@@ -6,7 +6,8 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from contextlib import suppress
+from typing import Any, NoReturn, TextIO
 
 from mcreason.launch import exits, processes
 from mcreason.launch.arguments import parse
@@ -25,7 +26,27 @@ class _AboveProgressBars(logging.Handler):
         tqdm.write(self.format(record), file=sys.stderr)
 
 
+class _Forgiving:
+    """Standard error that may go away. Ctrl-C ends `| tee log` first, and the run has still to be saved."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            self.stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self.stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
 def _set_up_logging() -> None:
+    sys.stderr = _Forgiving(sys.stderr)
     handler = _AboveProgressBars()
     handler.setFormatter(_Formatter())
     logger = logging.getLogger("mcreason")

@@ -1,10 +1,14 @@
 """Exit codes, and ending a job with its cause printed once, however many of its processes fail."""
 
+import fcntl
 import os
 import sys
 import tempfile
 import traceback
+from contextlib import ExitStack, suppress
 from pathlib import Path
+
+import psutil
 
 from mcreason.modeling.errors import Diverged, OutOfMemory, UserError, is_out_of_memory
 
@@ -33,25 +37,27 @@ def explain(error: BaseException) -> tuple[int, str]:
     if isinstance(error, RuntimeError) and (type(error).__name__.startswith("Dist") or "gloo" in str(error).lower()):
         return FAILED, (
             "error: another process of this job has died, or was silent for train.timeout_seconds. "
-            f"The same command resumes from the last checkpoint.\n({str(error).splitlines()[0][:300]})"
+            "The same command resumes from the last checkpoint. If several nodes never got started, "
+            f"set GLOO_SOCKET_IFNAME to the network interface between them.\n({str(error).splitlines()[0][:300]})"
         )
     return FAILED, "".join(traceback.format_exception(error)).rstrip()
 
 
 def report_once(message: str) -> None:
     """Print `message`, unless another process of the same launcher has failed first: that one has the cause."""
-    if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) == 1:
-        print(f"\n{message}" if sys.stderr.isatty() else message, file=sys.stderr, flush=True)
-        return
-    import fcntl
+    with ExitStack() as held:
+        if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
+            with suppress(OSError):  # on a full disk, rather twice than never
+                marker = held.enter_context(_marker().open("ab", buffering=0))
+                # The others wait here. If they ended first, the launcher could kill this one before it has spoken.
+                fcntl.flock(marker, fcntl.LOCK_EX)
+                if os.fstat(marker.fileno()).st_size:
+                    return
+                marker.write(b"reported")
+        print(f"\n{message}", file=sys.stderr, flush=True)
 
-    import psutil
 
+def _marker() -> Path:
     launcher = psutil.Process(os.getppid())
     attempt = f"{launcher.pid}-{launcher.create_time():.0f}-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
-    with Path(tempfile.gettempdir(), f"mcreason-failure-{os.getuid()}-{attempt}").open("a") as marker:
-        # The others wait here. If they ended first, the launcher could kill this one before it has spoken.
-        fcntl.flock(marker, fcntl.LOCK_EX)
-        if os.fstat(marker.fileno()).st_size == 0:
-            print(f"\n{message}", file=sys.stderr, flush=True)
-            print(message, file=marker, flush=True)
+    return Path(tempfile.gettempdir(), f"mcreason-failure-{os.getuid()}-{attempt}")

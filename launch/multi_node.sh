@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Train on several nodes, which must share the output folder. Run this on each of them:
 #   NODES=2 NODE_RANK=0 MAIN_ADDRESS=first-node launch/multi_node.sh RECIPE [KEY=VALUE ...]
-# Optional: PROCESSES on each node (its GPUs), BACKEND (zero2, zero2-offload or ddp), MAIN_PORT, MAX_RESTARTS.
+# Optional: PROCESSES on each node (its GPUs), BACKEND (zero2, zero2-offload or ddp), MAIN_PORT.
 set -euo pipefail
 configs=$(cd "$(dirname "$0")/../configs" && pwd)
 backend=${BACKEND:-zero2}
@@ -18,5 +18,4 @@ exec accelerate launch "${options[@]}" \
   --main_process_ip "${MAIN_ADDRESS:?set it to the address of node 0}" \
   --main_process_port "${MAIN_PORT:-29500}" \
   --num_processes "$((NODES * processes))" \
-  --max_restarts "${MAX_RESTARTS:-0}" \
   -m mcreason train "$@"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-FASTEST_TOKENS = {"cpu": 2048, "cuda": 32768}
+FASTEST_TOKENS = {"cpu": 1024, "cuda": 32768}
 """Larger batches than these are no faster."""
 
 

@@ -18,5 +18,6 @@ class OutOfMemory(UserError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Of Python's, of a GPU's, and of torch's on a CPU, which has no type of its own."""
-    return type(error).__name__.endswith("MemoryError") or "can't allocate memory" in str(error)
+    """torch has a type for only some of these."""
+    signs = "can't allocate memory", "CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED"
+    return type(error).__name__.endswith("MemoryError") or any(words in str(error) for words in signs)

@@ -100,13 +100,19 @@ def write_json(path: Path, content: Any) -> None:
         aside.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    """A file that `write_json` wrote. Failing to read it, as without permission, is no sign of damage."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError) as error:
+        raise DamagedFile(f"{path} is missing or damaged: {error}") from error
+
+
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """Read the JSON file that describes a stored format, refusing a `format_version` above `newest`."""
-    try:
-        content = json.loads(path.read_text(encoding="utf-8"))
-        version = int(content["format_version"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise DamagedFile(f"{path} is missing or damaged: {error}") from error
+    content = read_json(path)
+    if not isinstance(version := content.get("format_version"), int):
+        raise DamagedFile(f"{path} is missing or damaged: it has no format version")
     if version > newest:
         raise UserError(f"{path} has format version {version}; this mcreason reads up to {newest}. Upgrade mcreason.")
     return content

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from accelerate import Accelerator, DeepSpeedPlugin, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
+from accelerate.utils import check_cuda_p2p_ib_support
 
 from mcreason.modeling.errors import UserError
 from mcreason.modeling.group import Group
@@ -53,6 +54,8 @@ class Cluster(Group):
         AcceleratorState._reset_state(reset_partial_state=True)
         timeout = timedelta(seconds=train.timeout_seconds)
         gpu = torch.cuda.is_available()
+        if gpu and not check_cuda_p2p_ib_support():  # RTX 40 cards on old drivers, as `accelerate launch` has it
+            os.environ.update(NCCL_P2P_DISABLE="1", NCCL_IB_DISABLE="1")
         self.accelerator = Accelerator(
             cpu=not gpu and not self.zero,
             mixed_precision=self.precision if self.zero and self.precision != "fp32" else "no",
@@ -71,6 +74,10 @@ class Cluster(Group):
         self.device = self.accelerator.device
         # Messages go between hosts, so that they never wait for a GPU.
         self._hosts = dist.new_group(backend="gloo", timeout=timeout) if self.size > 1 else None
+        if self.zero:
+            from deepspeed.utils import groups
+
+            groups._WORLD_GROUP = dist.new_group(timeout=timeout)  # the one that DeepSpeed makes has torch's timeout
 
     def _plugin(self, config: dict[str, Any]) -> DeepSpeedPlugin:
         if "RANK" not in os.environ:

@@ -1,10 +1,12 @@
 """A recipe: every setting of a run."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from mcreason.modeling.config import ModelConfig
-from mcreason.modeling.settings import Count, Positive
+from mcreason.modeling.settings import Count
 from mcreason.training.evidence.config import EvidenceConfig
 from mcreason.training.loop_config import LoopConfig
 
@@ -31,7 +33,7 @@ class TrainConfig(LoopConfig):
     """For every stage. `auto` is bf16 on a GPU that has it, fp16 on an older one, and fp32 on a CPU."""
     init_from: str | None = None
     """Start from the weights of this saved model or checkpoint, with a new optimizer and schedule."""
-    timeout_seconds: Positive = 1800.0
+    timeout_seconds: Annotated[float, Field(gt=0, le=1e6)] = 1800.0
     """How long a process waits for the others before it takes one of them to hang, and ends."""
 
 

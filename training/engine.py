@@ -20,6 +20,8 @@ class MicroBatch(NamedTuple):
     weight: float
     """One over the examples in the whole step, or zero for a filler."""
     last: bool
+    trial: bool = False
+    """DDP reduces after a trial too, which moves the gradients into its buckets before there are any to keep."""
 
 
 def adamw(model: nn.Module, settings: LoopConfig) -> torch.optim.AdamW:
@@ -65,8 +67,8 @@ class Engine(ABC):
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["peak_lr"]
         total = torch.zeros((), device=self.cluster.device)
-        for batch, weight, last in micro_batches:
-            with self._accumulating(last), _tf32(self.cluster):
+        for batch, weight, last, trial in micro_batches:
+            with self._accumulating(last or trial), _tf32(self.cluster):
                 with self.autocast():
                     loss = self.wrapped(batch).float().sum() * weight
                 self._backward(loss * self.cluster.size, last)  # the back ends average over processes

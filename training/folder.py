@@ -1,6 +1,5 @@
 """A run's folder: one job at a time, and never another run's settings or data."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,9 @@ import yaml
 from filelock import FileLock, Timeout
 
 from mcreason.modeling.errors import UserError
-from mcreason.modeling.files import read_versioned, recover, write_json, written_aside
+from mcreason.modeling.files import read_json, read_versioned, recover, write_json, written_aside
 from mcreason.training.config import Recipe
-from mcreason.training.recipe import DEFAULTS, flatten, read_yaml, to_tree
+from mcreason.training.recipe import DEFAULTS, flatten, to_tree
 
 FORMAT_VERSION = 1
 RECORD, CONFIG, SUMMARY, LOCK = "run.json", "config.yaml", "summary.json", ".lock"
@@ -45,6 +44,10 @@ def lock(folder: Path) -> FileLock:
     return held
 
 
+def has_progress(folder: Path) -> bool:
+    return (folder / SUMMARY).exists() or any(folder.glob("checkpoints/step-*"))
+
+
 class RunFolder:
     def __init__(self, recipe: Recipe, digests: Mapping[str, str]) -> None:
         """`digests` holds the content of each setting that names data, so that the file itself may move."""
@@ -66,10 +69,13 @@ class RunFolder:
         known = {}
         if record and present - {RECORD, CONFIG}:
             known = record["data"]
-            self._refuse_changes(known)
+            self._refuse_changes(record["settings"], known)
         if SUMMARY in present:
-            return json.loads((self.path / SUMMARY).read_bytes())
-        write_json(self.path / RECORD, {"format_version": FORMAT_VERSION, "data": known | self.digests})
+            return read_json(self.path / SUMMARY)
+        settings = flatten(to_tree(self.recipe))  # config.yaml has them too, but that is the user's to edit
+        write_json(
+            self.path / RECORD, {"format_version": FORMAT_VERSION, "settings": settings, "data": known | self.digests}
+        )
         with written_aside(self.path / CONFIG) as aside:
             aside.write_text(yaml.safe_dump(to_tree(self.recipe), sort_keys=False), encoding="utf-8")
         return None
@@ -78,8 +84,8 @@ class RunFolder:
         if self._lock:
             self._lock.release()
 
-    def _refuse_changes(self, digests: Mapping[str, str]) -> None:
-        before, now = DEFAULTS | flatten(read_yaml(self.path / CONFIG)), flatten(to_tree(self.recipe))
+    def _refuse_changes(self, settings: Mapping[str, Any], digests: Mapping[str, str]) -> None:
+        before, now = {**DEFAULTS, **settings}, flatten(to_tree(self.recipe))
         changes = []
         for key, value in now.items():
             if key in digests and key in self.digests:

@@ -1,6 +1,7 @@
 """A run's `metrics.jsonl`, and the same figures for TensorBoard."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,20 @@ METRICS = "metrics.jsonl"
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
-    """The whole lines. A job that is killed, or still writing, can leave half of one at the end."""
-    path = folder / METRICS
-    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in lines if line.strip()]
+    """The whole lines. A job that is killed, or still writing, can leave half of one."""
+    path, lines = folder / METRICS, []
+    for line in path.read_bytes().split(b"\n")[:-1] if path.exists() else ():
+        with suppress(ValueError):
+            lines.append(json.loads(line))
+    return lines
 
 
 class Journal:
     def __init__(self, folder: Path, step: int) -> None:
-        """Go on after `step`. Later lines are dropped, as the run is about to take those steps again."""
+        """Go on after `step`. Later lines are dropped, with that step's evaluation: the run is about to repeat them."""
         from torch.utils.tensorboard import SummaryWriter
 
-        kept = [line for line in read_metrics(folder) if line["step"] <= step]
+        kept = [line for line in read_metrics(folder) if line["step"] < step + ("loss" in line)]
         with written_aside(folder / METRICS) as aside:
             aside.write_text("".join(json.dumps(line) + "\n" for line in kept), encoding="utf-8")
         self.file = (folder / METRICS).open("a", encoding="utf-8")

@@ -1,6 +1,5 @@
 """The one training loop, for readers and generators alike."""
 
-import json
 import logging
 import time
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 
 from mcreason.modeling.errors import OutOfMemory, is_out_of_memory
-from mcreason.modeling.files import recover, write_json, written_aside
+from mcreason.modeling.files import read_json, recover, write_json, written_aside
 from mcreason.training import checkpoints, memory, signals
 from mcreason.training.cluster import Cluster
 from mcreason.training.journal import Journal
@@ -29,54 +28,58 @@ class Loop(Stepper):
     task: Task
 
     def __init__(self, task: Task, settings: LoopConfig, cluster: Cluster, section: str = "train") -> None:
-        """`section` is where the recipe has these settings."""
-        super().__init__(task, settings, cluster)
-        self.section = section
+        super().__init__(task, settings, cluster, section)
+        self.at = 0
         self.best: dict[str, Any] | None = None
 
     def run(self, folder: Path) -> dict[str, Any]:
         """Returns the best evaluation's metrics, with figures on the training itself."""
-        cluster, settings, schedule = self.cluster, self.settings, self.schedule
+        cluster = self.cluster
         done = self._resume(folder)
-        step = done["step"]
-        journal = Journal(folder, step) if cluster.is_main else None
-        monitor = Monitor(self.task, schedule, cluster, journal, done)
-        bar = cluster.progress(desc=self.task.name, total=schedule.steps, initial=step, unit="step")
-        saved_at = time.monotonic()
+        self.at = done["step"]
+        journal = Journal(folder, self.at) if cluster.is_main else None
+        monitor = Monitor(self.task, self.schedule, cluster, journal, done)
         try:
             with signals.deferred() as stop_request:
-                while not self._finished(step):
-                    step += 1
-                    monitor.record(step, *self.step(step))
-                    bar.update()
-
-                    overdue = time.monotonic() - saved_at > 60 * settings.save_minutes
-                    stop, overdue = cluster.any(stop_request.made, overdue)
-                    logged = step % settings.log_every == 0 or step == schedule.steps
-                    evaluated = step % schedule.eval_every == 0 or step == schedule.steps
-                    saved = stop or overdue or bool(settings.save_every and step % settings.save_every == 0)
-                    if not (logged or evaluated or saved):
-                        continue
-                    monitor.settle(write=logged)
-                    bar.set_postfix(loss=f"{monitor.loss:.4f}", refresh=False)
-                    if evaluated:
-                        self._evaluate(folder, step, monitor)
-                    if saved or self._finished(step):
-                        self._save(folder, step, monitor)
-                        saved_at = time.monotonic()
-                    if stop:
-                        raise signals.Stopped(f"Stopped at step {step} of {schedule.steps}, and saved")
-                    monitor.restart_clock()
+                self._train(folder, monitor, stop_request)
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
-                raise OutOfMemory(f"out of memory at step {step}. {self.remedies(self.section)}") from error
+                raise OutOfMemory(f"out of memory at step {self.at}. {self.remedies()}") from error
             raise
         finally:
-            bar.close()
             if journal:
                 journal.close()
+        if cluster.any(stop_request.made)[0]:  # it came during the last evaluation
+            raise signals.Stopped(f"Stopped after step {self.at}, the last, and saved")
         self.engine.close()
-        return self._report(step, monitor)
+        return self._report(self.at, monitor)
+
+    def _train(self, folder: Path, monitor: Monitor, stop_request: signals.StopRequest) -> None:
+        cluster, settings, schedule = self.cluster, self.settings, self.schedule
+        saved_step, saved_time = self.at, time.monotonic()
+        if self.at and schedule.evaluates(self.at):  # a checkpoint comes before its step's evaluation
+            self._evaluate(folder, self.at, monitor)
+        with cluster.progress(desc=self.task.name, total=schedule.steps, initial=self.at, unit="step") as bar:
+            while not self._finished(self.at):
+                self.at = step = self.at + 1
+                monitor.record(step, *self.step(step))
+                bar.update()
+
+                overdue = time.monotonic() - saved_time > 60 * settings.save_minutes
+                stop, overdue = cluster.any(stop_request.made, overdue)
+                logs, saves = schedule.logs(step), stop or overdue or schedule.saves(step)
+                if logs or saves or schedule.evaluates(step):
+                    monitor.settle(write=logs)
+                    bar.set_postfix(loss=f"{monitor.loss:.4f}", refresh=False)
+                if saves:
+                    self._save(folder, step, monitor)
+                    saved_step, saved_time = step, time.monotonic()
+                if stop:
+                    raise signals.Stopped(f"Stopped at step {step} of {schedule.steps}, and saved")
+                if schedule.evaluates(step):
+                    self._evaluate(folder, step, monitor)
+        if saved_step != self.at:  # it stopped early
+            self._save(folder, self.at, monitor)
 
     def _finished(self, step: int) -> bool:
         waited = (step - self.best["step"]) // self.schedule.eval_every if self.best else 0
@@ -98,6 +101,7 @@ class Loop(Stepper):
                     self.task.save(aside, weights)
                     write_json(aside / SELECTION, self.best)
             self.cluster.wait()
+        monitor.restart_clock()
 
     def _save(self, folder: Path, step: int, monitor: Monitor) -> None:
         schedule = self.schedule
@@ -111,13 +115,14 @@ class Loop(Stepper):
             **monitor.totals,
         }
         checkpoints.save(folder / "checkpoints", self.engine, progress, self.settings.keep_checkpoints)
+        monitor.restart_clock()
 
     def _resume(self, folder: Path) -> dict[str, Any]:
         def look() -> tuple[Path | None, dict[str, Any] | None]:
             recover(folder)
             # The saved model may be newer than the checkpoint, so it is the one that knows the best so far.
             selection = folder / "model" / SELECTION
-            best = json.loads(selection.read_bytes()) if selection.exists() else None
+            best = read_json(selection) if selection.exists() else None
             return checkpoints.newest(folder / "checkpoints"), best
 
         path, self.best = self.cluster.on_main(look)

@@ -10,6 +10,8 @@ from torch import nn
 
 from mcreason.modeling.batching import FASTEST_TOKENS
 
+BUCKET_VALUES = 50_000_000
+"""ZeRO-2 keeps two buckets for its communication."""
 USABLE = 0.9
 """The share of a device's memory that a plan may fill; the rest goes to the allocator's gaps."""
 
@@ -59,8 +61,12 @@ def fixed_bytes(shape: Shape, setup: Setup) -> dict[str, int]:
         return {"weights": 4 * count + casts, "gradients": 4 * count, "optimizer": 8 * count}
     shard = count // setup.processes
     if setup.backend == "zero2-offload" and setup.device != "cpu":
-        return {"weights": value * count, "gradients": value * min(count, 100_000_000), "optimizer": 0}
-    return {"weights": value * count + 4 * shard, "gradients": 8 * shard, "optimizer": 8 * shard}
+        return {"weights": value * count, "gradients": 4 * shard + value * BUCKET_VALUES, "optimizer": 0}
+    return {
+        "weights": value * count + 4 * shard,
+        "gradients": 8 * shard + value * BUCKET_VALUES,
+        "optimizer": 8 * shard,
+    }
 
 
 def bytes_per_token(shape: Shape, setup: Setup, checkpointing: bool) -> int:

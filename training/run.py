@@ -26,7 +26,7 @@ from mcreason.training.data.sources import Source, content_digest
 from mcreason.training.data.submissions import write_submission
 from mcreason.training.engine import WEIGHT
 from mcreason.training.evidence.pipeline import EvidencePipeline
-from mcreason.training.folder import SUMMARY, RunFolder
+from mcreason.training.folder import SUMMARY, RunFolder, has_progress
 from mcreason.training.loop import Loop
 from mcreason.training.machine import describe_machine
 from mcreason.training.reader_task import ReaderTask, accuracy, predict, write_predictions
@@ -73,18 +73,19 @@ class Run:
             f"data.{split}": content_digest(source if split == "test" else source.labelled())
             for split, source in self.sources.items()
         }
+        origin, output = recipe.train.init_from, Path(recipe.output).expanduser()
         if not only:
             self.backbone = Backbone.open(recipe.model)
-            self.start = _starting_point(recipe.train.init_from)
-            if recipe.model.pretrained and not self.start:
+            self.start = _starting_point(origin) if origin and not has_progress(output) else None
+            if recipe.model.pretrained and not origin:
                 fetch_weights(recipe.model.backbone)
         wanted = replace(recipe.evidence, sources=[name for name in recipe.evidence.sources if only in (None, name)])
-        self.evidence = EvidencePipeline(wanted, self.sources, Path(recipe.output).expanduser(), cluster)
+        self.evidence = EvidencePipeline(wanted, self.sources, output, cluster)
         self.folder = RunFolder(recipe, digests | self.evidence.digests)
         self.features: dict[str, FeatureSet] = {}
 
     def execute(self) -> dict[str, Any]:
-        recipe, cluster = self.recipe, self.cluster
+        recipe, cluster, origin = self.recipe, self.cluster, self.recipe.train.init_from
         log.info("%d process(es) on %s, %s, %s", cluster.size, cluster.device.type, cluster.backend, cluster.precision)
         self.evidence.train_generators()
         questions = {split: self.evidence.questions(split) for split in self.sources}
@@ -93,9 +94,13 @@ class Run:
         overlap = cluster.on_main(partial(self.evidence.overlap, questions)) if recipe.evidence.sources else None
 
         torch.manual_seed(recipe.train.seed)
-        reader = Reader(recipe.model, self.backbone, recipe.model.pretrained and not self.start)
-        if self.start:
-            saved.fill(reader, _weights_at(self.start), self.start)
+        reader = Reader(recipe.model, self.backbone, recipe.model.pretrained and not origin)
+        # A run that has a whole checkpoint of its own no longer needs the weights that it started from.
+        if origin and (
+            self.start or not cluster.on_main(partial(checkpoints.newest, self.folder.path / "checkpoints"))
+        ):
+            start = self.start or _starting_point(origin)
+            saved.fill(reader, _weights_at(start), start)
         task = ReaderTask(reader, self.features["train"], self.features.get("dev"), partial(self._save, reader))
         loop = Loop(task, replace(recipe.train, micro_batch_size=cluster.micro_batch_size), cluster)
         summary = loop.run(self.folder.path)
@@ -144,14 +149,13 @@ class Run:
         return {"submission": self.cluster.on_main(submit).name}
 
 
-def _starting_point(name: str | None) -> Path | None:
-    if name and (Path(name) / checkpoints.STATE).exists():
-        checkpoints.verify(Path(name))
-        return Path(name)
-    folder = saved.find_model(name) if name else None
-    if folder:
-        saved.read_manifest(folder)
-    return folder
+def _starting_point(name: str) -> Path:
+    path = Path(name).expanduser()
+    if (path / checkpoints.STATE).exists():
+        checkpoints.verify(path)
+    else:
+        saved.read_manifest(path := saved.find_model(name))
+    return path
 
 
 def _weights_at(path: Path) -> Mapping[str, Tensor]:

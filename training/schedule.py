@@ -39,6 +39,18 @@ class Schedule:
             return step / self.warmup
         return (self.steps - step + 1) / (self.steps - self.warmup)
 
+    def logs(self, step: int) -> bool:
+        return self._due(step, self.settings.log_every)
+
+    def saves(self, step: int) -> bool:
+        return self._due(step, self.settings.save_every or self.steps)
+
+    def evaluates(self, step: int) -> bool:
+        return self._due(step, self.eval_every)
+
+    def _due(self, step: int, every: int) -> bool:
+        return step % every == 0 or step == self.steps
+
     def dropout_seed(self, step: int, rank: int) -> int:
         return int(np.random.SeedSequence([self.settings.seed, step, rank]).generate_state(1)[0])
 

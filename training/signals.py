@@ -2,10 +2,9 @@
 
 import os
 import signal
-import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import FrameType
 
@@ -32,9 +31,10 @@ def deferred() -> Iterator[StopRequest]:
         request.interrupts += number == signal.SIGINT
         if request.interrupts > 1:
             os._exit(EXIT_INTERRUPTED)
-        if not request.made and os.environ.get("LOCAL_RANK", "0") == "0":
-            os.write(sys.__stderr__.fileno(), b"\nStopping after this step. A second Ctrl-C stops at once.\n")  # type: ignore[union-attr]
-        request.made = True
+        first, request.made = not request.made, True
+        if first and os.environ.get("LOCAL_RANK", "0") == "0":
+            with suppress(OSError):
+                os.write(2, b"\nStopping after this step. A second Ctrl-C stops at once.\n")
 
     handled = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, note) for number in handled}

@@ -1,12 +1,14 @@
 """Taking one optimizer step: its examples, in micro-batches that fit, through the engine."""
 
 import heapq
+import logging
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from accelerate.utils import send_to_device
 
+from mcreason.modeling.errors import OutOfMemory, is_out_of_memory
 from mcreason.training import memory
 from mcreason.training.cluster import Cluster
 from mcreason.training.engine import MicroBatch, start_engine
@@ -14,9 +16,13 @@ from mcreason.training.loop_config import LoopConfig
 from mcreason.training.schedule import Schedule, share_out
 from mcreason.training.task import Examples
 
+log = logging.getLogger(__name__)
+
 
 class Stepper:
-    def __init__(self, task: Examples, settings: LoopConfig, cluster: Cluster) -> None:
+    def __init__(self, task: Examples, settings: LoopConfig, cluster: Cluster, section: str = "train") -> None:
+        """`section` is where the recipe has these settings."""
+        self.section = section
         self.task, self.settings, self.cluster = task, settings, cluster
         self.schedule = Schedule(settings, len(task.sizes))
         self.setup = memory.Setup(cluster.device.type, cluster.precision, cluster.backend, cluster.size)
@@ -25,7 +31,15 @@ class Stepper:
         self.fit = memory.choose(task.shape, self.setup, cluster.memory(), least, settings.gradient_checkpointing)
         if self.fit.checkpointing:
             task.checkpoint_layers()
-        self.engine = start_engine(task.model, settings, cluster)
+        if not self.fit.fits:
+            log.warning("By the estimate, this will not fit the memory. %s", self.remedies())
+        try:
+            self.engine = start_engine(task.model, settings, cluster)
+        except (RuntimeError, MemoryError) as error:
+            if is_out_of_memory(error):
+                remedy = "Try --backend zero2 on more GPUs, or zero2-offload; `mcreason plan` tells which fits."
+                raise OutOfMemory(f"out of memory for the weights and the optimizer. {remedy}") from error
+            raise
         self._untried = True
 
     def step(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -43,7 +57,7 @@ class Stepper:
             # The largest micro-batch there can be, at no weight: a lack of memory shows now, and not in an hour.
             largest = heapq.nlargest(self.settings.global_batch_size, range(len(sizes)), key=sizes.__getitem__)
             self._untried = False
-            yield MicroBatch(on_device(self._plan(largest)[0][0]), 0.0, last=False)
+            yield MicroBatch(on_device(self._plan(largest)[0][0]), 0.0, last=False, trial=True)
         torch.manual_seed(self.schedule.dropout_seed(step, cluster.rank))
         plan = self._plan(indices)[cluster.rank]
         for number, members in enumerate(plan, 1):
@@ -53,10 +67,10 @@ class Stepper:
     def _plan(self, indices: list[int]) -> list[list[list[int]]]:
         return share_out(indices, self.task.sizes, self.cluster.size, self.fit.tokens, self.most)
 
-    def remedies(self, section: str) -> str:
-        """For a lack of memory. `section` is where the recipe has this loop's settings."""
-        remedies = [] if self.most == 1 else [f"{section}.micro_batch_size=1"]
-        remedies += [] if self.fit.checkpointing else [f"{section}.gradient_checkpointing=true"]
+    def remedies(self) -> str:
+        """For a lack of memory."""
+        remedies = [] if self.most == 1 else [f"{self.section}.micro_batch_size=1"]
+        remedies += [] if self.fit.checkpointing else [f"{self.section}.gradient_checkpointing=true"]
         if self.setup.device == "cuda" and self.setup.backend != "zero2-offload":
             remedies.append("--backend zero2-offload")
         remedies.append("shorter sequences or a smaller backbone, in a new output folder")

@@ -23,7 +23,7 @@ def test_contenders_take_turns_and_running_out_of_memory_is_a_row(backbone, tmp_
     order = []
 
     def measure(job, case):
-        order.append(f"{case.contender}{case.micro_batch or ''}")
+        order.append(f"{case.contender}{case.micro_batch or ''}{'*' * case.checkpointing}")
         seconds = {"tuned1": 4.0, "tuned2": 3.0, "ours": 2.0}.get(order[-1])
         figures = {"seconds": seconds, "precision": "fp32", "peak_memory_bytes": 1, "phases": {"encoder": 1.0}}
         return figures if seconds else {"error": "out of memory"}
@@ -31,7 +31,7 @@ def test_contenders_take_turns_and_running_out_of_memory_is_a_row(backbone, tmp_
     monkeypatch.setattr(Job, "measure", measure)
     recipe = load_recipe("dagatn-reclor", {"model.backbone": backbone()})
     figures = bench.run_bench(recipe, bench.Options(["train"], tmp_path, steps=2, rounds=2))
-    assert order == ["paper1", "ours", "tuned1", "tuned2", "tuned4", "tuned2", "ours"]
+    assert order == ["paper1", "ours", "tuned1", "tuned2", "tuned4", "tuned1*", "tuned2", "ours"]
     assert [row.get("questions_per_second") for row in figures["train"]] == [None, 16 / 3, 8]
     report.write_report(figures, tmp_path)
     assert all(text in (tmp_path / "bench.md").read_text() for text in ("out of memory", "1.50x"))

@@ -97,6 +97,17 @@ def test_ctrl_c_saves_and_a_second_one_does_not_wait(job, tmp_path):
         assert newest(job) == saved and not alive(workers)
 
 
+def test_ctrl_c_saves_even_if_it_has_ended_the_reader_of_the_log(job, tmp_path):
+    job |= LONG
+    with background(
+        ["bash", "-c", 'trap : INT; set -o pipefail; "$@" 2>&1 | cat', "-", *job.argv()], tmp_path / "log"
+    ) as shell:
+        await_steps(job, shell)
+        os.killpg(shell.pid, signal.SIGINT)
+        shell.wait(60)
+    assert newest(job) == len(steps(job.folder))
+
+
 def test_a_dead_rank_is_restarted_and_no_worker_outlives_the_launcher(job, tmp_path):
     job |= LONG | {"train.save_every": 2}
     with background(job.argv("--processes", 2, "--max-restarts", 1), tmp_path / "log") as process:

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import resource
+import shutil
 import signal
 
 import pytest
@@ -17,6 +18,7 @@ from mcreason.modeling.reader import Reader
 from mcreason.training import checkpoints
 from mcreason.training.data import logic
 from mcreason.training.folder import lock
+from mcreason.training.journal import read_metrics
 from mcreason.training.loop import Loop
 from mcreason.training.schedule import Schedule
 from mcreason.training.signals import STOP_SIGNALS, Stopped
@@ -80,6 +82,17 @@ def test_steps_after_the_last_checkpoint_are_logged_once(job, at_step):
     assert [event.step for event in board.Scalars("train/loss")] == [1, 2, 3, 4, 5, 6]
 
 
+def test_a_signal_during_the_last_evaluation_still_stops_the_job(job, at_step, monkeypatch):
+    def arm(loop):
+        monkeypatch.setattr(loop.task, "evaluate", lambda *_: send(signal.SIGTERM)(loop))
+
+    at_step(6, arm)
+    with pytest.raises(Stopped, match="the last"):
+        job.train()
+    assert job.train()["steps"] == 6
+    assert [line["step"] for line in read_metrics(job.folder) if "loss" not in line] == [3, 6]
+
+
 def test_saving_by_minutes(job):
     (job | {"train.save_minutes": 1e-9, "train.keep_checkpoints": 4}).train()
     assert names(job) == [f"step-{step:08d}" for step in (3, 4, 5, 6)]
@@ -99,6 +112,10 @@ def test_changes_that_would_alter_the_training_are_refused_by_name(job, at_step,
     stop(job, at_step, 2)
     with pytest.raises(UserError, match="train.lr was 0.001 and is now 0.5.*output=NEW.*init_from=.*step-00000002"):
         (job | {"train.lr": 0.5}).train()
+    config = job.folder / "config.yaml"
+    config.write_text(config.read_text().replace("seed: 42", "seed: 1"))
+    with pytest.raises(UserError, match="train.seed was 42"):
+        command("train", config)
     moved = (tmp_path / "a.jsonl").rename(tmp_path / "b.jsonl")
     write_questions(tmp_path / "a.jsonl", logic.generate("test", 17))
     with pytest.raises(UserError, match="data.train .*a.jsonl.* does not hold the data that it did"):
@@ -109,12 +126,14 @@ def test_changes_that_would_alter_the_training_are_refused_by_name(job, at_step,
 
 @pytest.mark.parametrize("origin", ["model", "checkpoints/step-00000003"])
 def test_a_new_run_starts_from_saved_weights(job, at_step, origin):
-    stop(job, at_step, 3)
+    stop(job | {"train.save_every": 3}, at_step, 4)
     again = job.at("again") | {"train.init_from": job.folder / origin, "train.lr": 1e-12, "train.seed": 1}
-    again.train()
-    torch.testing.assert_close(*(load_file(each.folder / "model/model.safetensors") for each in (job, again)))
     with pytest.raises(UserError, match="another model"):
         (again.at("plain") | {"model.head": "plain"}).train()
+    stop(again, at_step, 1)
+    shutil.rmtree(job.folder / "checkpoints")
+    again.train()
+    torch.testing.assert_close(*(load_file(each.folder / "model/model.safetensors") for each in (job, again)))
 
 
 def test_a_folder_with_other_files_or_another_job_is_left_alone(job):
@@ -198,9 +217,9 @@ def test_out_of_memory_names_what_to_change(job, monkeypatch, method):
         job.train()
 
 
-@pytest.mark.parametrize("name", ["run.json", "checkpoints/step-00000003/state.json", "model/mcreason.json"])
+@pytest.mark.parametrize("name", ["run.json", "checkpoints/step-00000004/state.json", "model/mcreason.json"])
 def test_a_newer_format_is_refused_by_version(job, at_step, name):
-    stop(job, at_step, 3)
+    stop(job, at_step, 4)
     path = job.folder / name
     path.write_text(json.dumps({**json.loads(path.read_text()), "format_version": 99}))
     with pytest.raises(UserError, match="format version 99"):

@@ -11,6 +11,7 @@ import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
+from mcreason.modeling.errors import DamagedFile
 from mcreason.modeling.features import Features, Featurizer
 from mcreason.modeling.files import cache_folder, written_aside
 from mcreason.modeling.question import Question
@@ -34,7 +35,10 @@ class FeatureSet:
         with FileLock(self.path.with_suffix(".lock")):
             if not self.path.exists():
                 _write(self.path, questions, featurizer)
-        self.rows = Dataset.from_file(str(self.path))
+        try:
+            self.rows = Dataset.from_file(str(self.path))
+        except (OSError, ValueError) as error:
+            raise DamagedFile(f"cannot read {self.path}: {error}. It is only a cache, and may be deleted.") from error
         self.sizes: list[int] = self.column("tokens").tolist()
 
     def __len__(self) -> int:

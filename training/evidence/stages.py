@@ -1,6 +1,5 @@
 """A stage is one pass through the training loop, in a folder of its own under the run's `evidence/`."""
 
-import json
 import logging
 import shutil
 from collections.abc import Callable, Sequence
@@ -13,7 +12,7 @@ from mcreason.modeling.errors import UserError
 from mcreason.modeling.evidence import sources
 from mcreason.modeling.evidence.generator import Generator, fingerprint
 from mcreason.modeling.evidence.sequences import Example
-from mcreason.modeling.files import link_tree, write_json, written_aside
+from mcreason.modeling.files import link_tree, read_json, write_json, written_aside
 from mcreason.training.cluster import Cluster
 from mcreason.training.evidence.tasks import GeneratorTask, perplexity
 from mcreason.training.folder import SUMMARY
@@ -39,7 +38,7 @@ class Stages:
             report = work(folder)
             cluster.on_main(lambda: write_json(folder / SUMMARY, report))
         cluster.on_main(lambda: shutil.rmtree(folder / "checkpoints", ignore_errors=True))
-        self.reports[name] = cluster.on_main(lambda: json.loads((folder / SUMMARY).read_bytes()))
+        self.reports[name] = cluster.on_main(lambda: read_json(folder / SUMMARY))
         return folder / "model"
 
     def train_generator(
