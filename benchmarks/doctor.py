@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -88,7 +87,7 @@ class Doctor:
         yield _check(
             "devices", partial(self._devices, machine["device"]), "Install a CUDA build of torch, or a driver."
         )
-        yield _check("compiler", self._compiler, "Install g++ and `pip install ninja`; ZeRO-2 needs them on a CPU.")
+        yield _check("compiler", self._compiler, "Check PATH.")
         rebuild = "pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps torch-scatter"
         yield _check("torch-scatter", self._scatter, f"Rebuild it for this torch: {rebuild}")
         network = "Check that processes can reach 127.0.0.1, and see GLOO_SOCKET_IFNAME and NCCL_DEBUG=INFO."
@@ -108,11 +107,10 @@ class Doctor:
         return f"{torch.cuda.device_count()} x {name}" if self.gpu else f"no GPU; {name}"
 
     def _compiler(self) -> str:
-        _need("deepspeed")
-        path = f"{os.environ.get('PATH', '')}{os.pathsep}{Path(sys.executable).parent}"
-        if missing := [tool for tool in ("g++", "ninja") if not shutil.which(tool, path=path)]:
-            raise (Skip if self.gpu else ValueError)(f"{' and '.join(missing)} not found")
-        return "g++ and ninja found"
+        needed = ["g++", "nvcc"] if self.gpu else ["g++"]
+        if missing := [tool for tool in needed if not shutil.which(tool)]:
+            raise Skip(f"install {' and '.join(missing)} to build torch-scatter; nothing else compiles")
+        return f"{' and '.join(needed)} found"
 
     def _scatter(self) -> str:
         _need("torch_scatter", "torch's own scatter serves, or pip install --no-build-isolation torch-scatter")

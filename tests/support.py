@@ -23,7 +23,7 @@ from mcreason.training.recipe import load_recipe
 
 ROOT = Path(__file__).resolve().parents[1]
 MCREASON = (sys.executable, "-m", "mcreason")
-DEADLINE = 400  # the first ZeRO-2 run on a machine compiles
+DEADLINE = 400
 
 
 def environment(**extra):

@@ -1,10 +1,8 @@
 """The processes of one job: joining them through Accelerate, and the messages between them."""
 
 import os
-import sys
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
@@ -82,13 +80,14 @@ class Cluster(Group):
     def _plugin(self, config: dict[str, Any]) -> DeepSpeedPlugin:
         if "RANK" not in os.environ:
             raise UserError("ZeRO-2 needs a launcher: use `mcreason train --backend zero2` or `accelerate launch`")
-        # DeepSpeed compiles with the ninja on PATH, and ours is beside the interpreter.
-        os.environ["PATH"] = f"{os.environ.get('PATH', '')}{os.pathsep}{Path(sys.executable).parent}"
         try:
             import deepspeed
         except ImportError as error:
             raise UserError(f"ZeRO-2 needs deepspeed, which does not load: {error}") from error
         deepspeed.utils.logger.setLevel("ERROR")
+        # On a CPU DeepSpeed would compile this operator, which only inference uses, under a lock that a killed job
+        # leaves behind for every later one to wait on.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         if self.precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
             raise UserError("DeepSpeed has no fp16 on this processor: set train.precision to bf16 or fp32")
         return DeepSpeedPlugin(hf_ds_config=config)

@@ -33,10 +33,13 @@ def assert_same_run(job, reference, backend, processes):
 @pytest.mark.parametrize(
     ("backend", "processes"), [("ddp", 3), ("zero2", 2), pytest.param("zero2-offload", 2, marks=pytest.mark.slow)]
 )
-def test_any_back_end_takes_the_same_steps(job, backend, processes):
+def test_any_back_end_takes_the_same_steps(job, backend, processes, tmp_path):
     job.train()
-    other = job.at("other") | {"train.micro_batch_size": 2}
-    printed = other.launch("--processes", processes, "--backend", backend).stdout.splitlines()
+    other, built = job.at("other") | {"train.micro_batch_size": 2}, tmp_path / "built"
+    printed = other.launch(
+        "--processes", processes, "--backend", backend, TORCH_EXTENSIONS_DIR=str(built)
+    ).stdout.splitlines()
+    assert not built.exists(), "DeepSpeed compiled something"
     assert_same_run(other, job, backend, processes)
     assert len(printed) == 2 and "majority baseline" in printed[0]
 
