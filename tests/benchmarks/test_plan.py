@@ -25,7 +25,7 @@ def test_recomputing_and_offloading_come_only_as_memory_shrinks():
         recommended, plans = planned("dagatn-reclor", "--memory", memory, "--gpus", gpus)
         return recommended and (recommended, plans[recommended]["checkpointing"])
 
-    assert [choice(memory) for memory in ("80GB", "17GB", "10GB", "1GB")] == [
+    assert [choice(memory) for memory in ("80GB", "16GB", "10GB", "1GB")] == [
         ("single", False),
         ("single", True),
         ("zero2-offload", False),
