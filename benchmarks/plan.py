@@ -48,6 +48,8 @@ def make_plans(recipe: Recipe, device: str, processes: int, capacity: int) -> li
         micro_batch = min(fit.tokens // question, train.micro_batch_size or share, share)
         activations = micro_batch * question * memory.bytes_per_token(shape, setup, fit.checkpointing)
         parts = {**memory.fixed_bytes(shape, setup), "activations": activations}
+        if not parts["libraries"]:
+            del parts["libraries"]
         plans.append(Plan(backend, micro_batch, fit.checkpointing, parts, fit.fits))
     return plans
 

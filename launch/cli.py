@@ -20,10 +20,19 @@ class _Formatter(logging.Formatter):
 
 
 class _AboveProgressBars(logging.Handler):
+    """Gives each warning once, though a file may be read several times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        tqdm.write(self.format(record), file=sys.stderr)
+        if (text := self.format(record)) not in self.warned:
+            tqdm.write(text, file=sys.stderr)
+        if record.levelno == logging.WARNING:
+            self.warned.add(text)
 
 
 class _Forgiving:

@@ -102,12 +102,11 @@ def complete(options: Namespace, results: TextIO) -> None:
     if (options.beams or 1) > MAX_BEAMS:
         raise UserError(f"--beams is {options.beams}, and the limit is {MAX_BEAMS}")
     folder, _ = find_trained(options.model, "factual")
-    file = resolve(options.file)
-    deque(read_pairs(file), maxlen=0)
+    rows = list(read_pairs(resolve(options.file)))
     with _group() as group:
         source = sources.open_source(folder, group, options.beams and {"strategy": "beam", "beams": options.beams})
         assert isinstance(source, sources.Factual)
-        for pairs in chunks(read_pairs(file), sources.QUESTIONS_AT_ONCE):
+        for pairs in chunks(rows, sources.QUESTIONS_AT_ONCE):
             objects = source.complete(pairs)
             for subject, relation in pairs:
                 _print_json({"subject": subject, "relation": relation, "objects": objects[subject, relation]}, results)
@@ -133,7 +132,12 @@ def _checked(file: str, mend: bool, labelled: bool = False) -> Iterable["Questio
     from mcreason.training.data.sources import Source
 
     source = Source(file, mend=mend)
-    deque(source.labelled() if labelled else source, maxlen=0)
+    questions = source.labelled() if labelled else iter(source)
+    if source.is_pipe():
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            raise UserError(f"{file} is a pipe, which several processes cannot share. Save it as a file.")
+        return list(questions)
+    deque(questions, maxlen=0)
     return source
 
 

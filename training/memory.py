@@ -10,6 +10,8 @@ from torch import nn
 
 from mcreason.modeling.batching import FASTEST_TOKENS
 
+LIBRARY_BYTES = {"cpu": 550 * 2**20, "cuda": 0}
+"""Python and torch themselves. A GPU's context is outside what torch counts, and comes out of the unusable share."""
 BUCKET_VALUES = 50_000_000
 """ZeRO-2 keeps two buckets for its communication."""
 USABLE = 0.9
@@ -54,6 +56,10 @@ class Setup:
 
 def fixed_bytes(shape: Shape, setup: Setup) -> dict[str, int]:
     """What a device holds whatever the batch."""
+    return {"libraries": LIBRARY_BYTES[setup.device], **_state_bytes(shape, setup)}
+
+
+def _state_bytes(shape: Shape, setup: Setup) -> dict[str, int]:
     count = shape.parameters
     value = 4 if setup.precision == "fp32" else 2
     if not setup.backend.startswith("zero2"):

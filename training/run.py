@@ -69,6 +69,8 @@ class Run:
         if only == "factual":  # it learns from triples alone
             named = {}
         self.sources = {split: Source(name, limit, data.mend) for split, (name, limit) in named.items() if name}
+        if pipes := [source.name for source in self.sources.values() if source.is_pipe()]:
+            raise UserError(f"{pipes[0]} is a pipe, and training reads its data more than once. Save it as a file.")
         digests = {
             f"data.{split}": content_digest(source if split == "test" else source.labelled())
             for split, source in self.sources.items()

@@ -19,10 +19,8 @@ from support import command, json_lines, steps, write_questions
 
 
 def values(name, shape):
-    drawn = np.random.RandomState(zlib.crc32(name.encode())).normal(0, 0.3, shape).astype(np.float32)
-    if name.startswith("exp_avg_sq/"):
-        return drawn**2
-    return 2 * drawn + name.lower().endswith("norm.weight")
+    drawn = (np.random.RandomState(zlib.crc32(name.encode())).normal(size=shape) / shape[-1] ** 0.5).astype(np.float32)
+    return drawn**2 if name.startswith("exp_avg_sq/") else drawn + name.lower().endswith("norm.weight")
 
 
 def lay_out(name, root):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shutil
 from dataclasses import replace
 
@@ -83,6 +84,17 @@ def test_unlabelled_test_questions_become_a_submission_and_dev_is_optional(job, 
     assert summary["best_step"] == 6
     answers = [f"{row['id']},{row['prediction']}" for row in json_lines(command("predict", job.folder, test))]
     assert (job.folder / summary["submission"]).read_text().split() == ["id,label", *answers]
+
+
+def test_a_pipe_is_answered_but_not_trained_on(job):
+    job.train()
+    read, write = os.pipe()
+    with open(write, "w") as pipe:
+        pipe.write('{"question": "What is wet?", "options": ["rain", "sand"]}')
+    with open(read):
+        with pytest.raises(UserError, match="is a pipe"):
+            (job.at("other") | {"data.train": f"/dev/fd/{read}"}).train()
+        assert len(json_lines(command("predict", job.folder, f"/dev/fd/{read}"))) == 1
 
 
 @pytest.mark.parametrize(("precision", "encoder"), [("bf16", "fast"), ("bf16", "stock"), ("fp16", "fast")])

@@ -1,7 +1,6 @@
 """From `NAME:SPLIT` to a local file, which is fetched into the cache on first use."""
 
 import getpass
-import hashlib
 import os
 import re
 import shutil
@@ -16,7 +15,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from mcreason.modeling.errors import UserError
-from mcreason.modeling.files import cache_folder, written_aside
+from mcreason.modeling.files import cache_folder, file_digest, written_aside
 from mcreason.training.data.catalog import DATA_SETS, find_data_set, find_split
 
 MIRROR_VARIABLE = "MCREASON_DATA_MIRROR"
@@ -59,7 +58,7 @@ def _local_file(name: str, split: str) -> Path:
                 if not target.exists():
                     _obtain(name, target, sha256)
                     return target
-        if sha256 and _sha256(target) != sha256:
+        if sha256 and file_digest(target) != sha256:
             raise UserError(
                 f"{target} is not the published file: its sha256 should be {sha256}. "
                 "Delete it to fetch it again, or give its path in place of NAME:SPLIT to use it as it is."
@@ -86,7 +85,7 @@ def _fetch(name: str, target: Path, sha256: str | None) -> None:
     with written_aside(target) as aside:
         try:
             _copy(url, aside, f"{name}/{target.name}")
-            if sha256 and (found := _sha256(aside)) != sha256:
+            if sha256 and (found := file_digest(aside)) != sha256:
                 raise ValueError(f"its sha256 is {found}, and should be {sha256}")
         except (OSError, HTTPException, ValueError) as error:
             raise UserError(
@@ -107,11 +106,6 @@ def _copy(url: str, target: Path, title: str) -> None:
                     raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
         if file.tell() < max(size, 1):
             raise ValueError(f"the transfer ended early, after {file.tell():,} bytes")
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _unpack(name: str, archive: Path) -> None:

@@ -47,6 +47,10 @@ class Source:
                 raise UserError(f"{self.name}: question {number} (id {question.id}) has no label, and one is needed")
             yield question
 
+    def is_pipe(self) -> bool:
+        """Then it can be read only once."""
+        return Path(self.name).is_fifo() or Path(self.name).is_char_device()
+
     def _generated(self) -> bool:
         return self.name.partition(":")[0] in GENERATED and not Path(self.name).exists()
 
