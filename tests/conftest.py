@@ -4,6 +4,10 @@ from pathlib import Path
 
 import pytest
 
+# Runs are compared bit for bit, which a GPU does not promise. The encoder's tests have cases for one.
+if not os.environ.get("MCREASON_TEST_GPU"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 

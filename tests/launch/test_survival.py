@@ -36,7 +36,7 @@ def await_steps(job, process, count=1):
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ZERO2], ids=["one", "zero2"])
 def test_killed_at_random_moments_it_ends_bit_identical(job, tmp_path, flags):
-    job |= {"model.dropout": 0.1, "train.save_every": 2, "train.max_steps": 6 * KILLS + 10}
+    job |= {"model.dropout": 0.1, "train.save_every": 2, "train.max_steps": 8 * KILLS + 40}
     unbroken = job.at("unbroken")
     unbroken.launch(*flags)
     rng, log, inside_a_save = random.Random(0), tmp_path / "log", 0
@@ -63,7 +63,7 @@ def test_killed_at_random_moments_it_ends_bit_identical(job, tmp_path, flags):
 
 @pytest.mark.slow
 def test_it_resumes_on_any_back_end_and_number_of_processes(job, tmp_path):
-    job |= {"train.max_steps": 24, "train.lr": 3e-4}
+    job |= {"train.max_steps": 40, "train.lr": 3e-4}
     unbroken = job.at("unbroken")
     unbroken.train()
     legs = [(ZERO2, signal.SIGTERM), ((), signal.SIGINT), (("--processes", 3), signal.SIGUSR1)]
@@ -72,7 +72,7 @@ def test_it_resumes_on_any_back_end_and_number_of_processes(job, tmp_path):
             workers = await_steps(job, process, 2)
             process.send_signal(number)
             assert process.wait(60) == exits.STOPPED
-        assert newest(job) == len(steps(job.folder)) < 24 and not alive(workers)
+        assert newest(job) == len(steps(job.folder)) < 40 and not alive(workers)
         assert (tmp_path / "log").read_text().count("Run the same command") == 1
     job.launch("--processes", 2, "--backend", "zero2-offload")
     assert_same_steps(job.folder, unbroken.folder)
