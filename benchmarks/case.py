@@ -14,7 +14,7 @@ from torch.profiler import profile
 
 from mcreason.benchmarks.stopwatch import Stopwatch
 from mcreason.modeling.batch import Batch
-from mcreason.modeling.batching import FASTEST_TOKENS, pack
+from mcreason.modeling.batching import ANSWERING_TOKENS, pack
 from mcreason.modeling.encoder import Backbone
 from mcreason.modeling.errors import OutOfMemory, is_out_of_memory
 from mcreason.modeling.features import Features
@@ -183,7 +183,9 @@ def _predict(reader: Reader, cluster: Cluster, spec: dict[str, Any], watch: Stop
     for steps in spec["steps"][: spec["warmup"]], spec["steps"][spec["warmup"] :]:
         questions = [question for step in steps for question in step]
         watch.start()
-        for batch in pack(range(len(questions)), list(map(tokens_of, questions)), FASTEST_TOKENS[cluster.device.type]):
+        for batch in pack(
+            range(len(questions)), list(map(tokens_of, questions)), ANSWERING_TOKENS[cluster.device.type]
+        ):
             reader.probabilities([questions[index] for index in batch])
         watch.stop()
     return {}

@@ -44,7 +44,8 @@ def _comparison(title: str, rows: list[Row], scaling: bool) -> str:
             return [label(row), row["error"]]
         rate = row["questions_per_second"]
         relative = f"{row.get('scaling_efficiency', 0):.0%}" if scaling else f"{ours / rate:.2f}x" if ours else ""
-        figures = [f"{rate:.2f}", f"{row['tokens_per_second']:.0f}", f"{row['spread']:.1%}", relative]
+        spread = f"{row['spread']:.1%}" if len(row["seconds"]) > 1 else ""
+        figures = [f"{rate:.2f}", f"{row['tokens_per_second']:.0f}", spread, relative]
         figures += [gigabytes(row["peak_memory_bytes"]), f"{row['flop_utilisation']:.0%}"]
         return [label(row), row["precision"], *figures, *(f"{row['phases'].get(phase, 0):.0%}" for phase in PHASES)]
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 
 FASTEST_TOKENS = {"cpu": 1024, "cuda": 32768}
 """Larger batches than these are no faster."""
+ANSWERING_TOKENS = {"cpu": 2560, "cuda": 32768}
+"""The same without a backward pass, which leaves more of a CPU's cache to the batch."""
 
 
 def pack(indices: Iterable[int], sizes: Sequence[int], budget: int, most: int | None = None) -> list[list[int]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcreason.modeling import saved
-from mcreason.modeling.batching import FASTEST_TOKENS, pack
+from mcreason.modeling.batching import ANSWERING_TOKENS, pack
 from mcreason.modeling.evidence.sources import EvidenceSource, add_evidence, given, open_source
 from mcreason.modeling.group import Group, chunks
 from mcreason.modeling.question import Question
@@ -48,7 +48,7 @@ class Model:
         for chunk in chunks((each.question for each in add_evidence(questions, self.sources)), QUESTIONS_AT_ONCE):
             features = [self.featurizer(question) for question in chunk]
             sizes = [sum(map(len, each["input_ids"])) for each in features]
-            batches = pack(range(len(chunk)), sizes, FASTEST_TOKENS[self.group.device.type])
+            batches = pack(range(len(chunk)), sizes, ANSWERING_TOKENS[self.group.device.type])
             rows = self.group.map(
                 batches,
                 lambda batch, features=features: self.reader.probabilities([features[index] for index in batch]),  # type: ignore[misc]
