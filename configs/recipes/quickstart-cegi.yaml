@@ -6,7 +6,7 @@ model:
 data:
   train: everyday:train
   dev: everyday:dev
-  train_limit: 640
+  train_limit: 400
 evidence:
   sources: [textual, factual]
   textual:
