@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mcreason.modeling.settings import BelowOne, Count
+from mcreason.modeling.settings import BelowOne, Count, Positive
 
 
 @dataclass
@@ -30,6 +30,9 @@ class CEGIConfig:
     """Dimensions of an option's capsule."""
     slots: Count = 4
     """Columns to which the phrases of passage, question and option are each pooled, for each convolution."""
+    token_limit: Positive | None = 8.0
+    """Clamp the encoder's values to this size before co-matching. RoBERTa-large has one near 30 in every token, which
+    Eq. 6 squares, and its capsules would start saturated."""
 
 
 @dataclass

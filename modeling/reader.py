@@ -24,7 +24,7 @@ def build_head(config: ModelConfig, width: int) -> Head:
         case "cegi" if config.cegi.capsule:
             return CapsuleHead(width, config.cegi, config.dropout)
         case "cegi":
-            return MaxPoolingHead(width, config.dropout)
+            return MaxPoolingHead(width, config.cegi, config.dropout)
 
 
 class Reader(nn.Module):

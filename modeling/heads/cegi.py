@@ -23,8 +23,9 @@ def segment_mask(segments: Tensor) -> Tensor:
 class CoMatching(nn.Module):
     """Eq. 4 to 7, tokens [S, L, H] to [S, L, 3H]. A token meets three other segments, which makes the nine pairs."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, limit: float | None) -> None:
         super().__init__()
+        self.limit = limit or torch.inf
         self.bilinear = nn.Linear(width, width, bias=False)  # W_g
         self.match = nn.Linear(2 * width, width)  # W_m, b_m
         # Eq. 4 does not scale its logits. A usual start would make them about sqrt(H), and the softmax an argmax.
@@ -34,6 +35,7 @@ class CoMatching(nn.Module):
         self.register_buffer("partners", torch.tensor(partners), persistent=False)
 
     def forward(self, tokens: Tensor, segments: Tensor) -> Tensor:
+        tokens = tokens.clamp(-self.limit, self.limit)
         logits = self.bilinear(tokens) @ tokens.transpose(1, 2)  # [S, L, L]
         visible = self.partners[segments][..., None] == segments[:, None, None]  # [S, L, 3, L]
         attention = masked_softmax(logits[:, :, None], visible).to(tokens.dtype)  # Eq. 4
@@ -106,7 +108,7 @@ class CapsuleHead(Head):
     def __init__(self, width: int, config: CEGIConfig, dropout: float) -> None:
         super().__init__()
         self.config = config
-        self.matching = CoMatching(width)
+        self.matching = CoMatching(width, config.token_limit)
         self.phrases = Phrases(3 * width)
         self.dropout = nn.Dropout(dropout)
         self.vote = nn.Linear(3 * width, config.capsule_size, bias=False)  # W_ij, shared
@@ -133,9 +135,9 @@ class CapsuleHead(Head):
 class MaxPoolingHead(Head):
     """Table 5's "without capsule": each feature's maximum over an option's phrases, and then a perceptron."""
 
-    def __init__(self, width: int, dropout: float) -> None:
+    def __init__(self, width: int, config: CEGIConfig, dropout: float) -> None:
         super().__init__()
-        self.matching = CoMatching(width)
+        self.matching = CoMatching(width, config.token_limit)
         self.phrases = Phrases(3 * width)
         self.score = perceptron(3 * width, width, dropout)
 

@@ -120,12 +120,22 @@ def test_cegi_with_capsules(iterations):
 
 def test_cegi_without_capsules():
     torch.manual_seed(0)
-    head = MaxPoolingHead(WIDTH, 0.0)
+    head = MaxPoolingHead(WIDTH, CEGIConfig(token_limit=None), 0.0)
 
     def score(tokens, segments):
         return head.score(torch.cat(phrases(head, tokens, segments), 1).amax(1))
 
     compare(head, lambda question, tokens: torch.cat(list(map(score, tokens, question["segments"]))))
+
+
+@pytest.mark.parametrize(("limit", "saturated"), [(None, True), (CEGIConfig.token_limit, False)])
+def test_one_huge_dimension_as_in_roberta_does_not_saturate_the_capsules(limit, saturated):
+    torch.manual_seed(0)
+    batch = collate([Featurizer(encoder_tokenizer("bert"), 64, True)(QUESTIONS[0])], 0)
+    tokens = 0.3 * torch.randn(*batch.input_ids.shape, 512)
+    tokens[..., 0] = 31
+    lengths = CapsuleHead(512, CEGIConfig(token_limit=limit), 0.0)(tokens, batch).exp()
+    assert lengths.max() > 0.9 if saturated else lengths.max() < 0.5
 
 
 def test_margin_loss_and_its_chance_level():
