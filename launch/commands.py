@@ -4,11 +4,12 @@ import json
 import os
 from argparse import Namespace
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from mcreason.launch.options import FILE_HELP, add_command, count, natural, print_json
 from mcreason.modeling.errors import UserError
 
 if TYPE_CHECKING:
@@ -16,12 +17,30 @@ if TYPE_CHECKING:
     from mcreason.modeling.model import Answer
     from mcreason.modeling.question import Question
 
-Command = Callable[[Namespace, TextIO], None]
-
 STAGE_FIGURES = (
     *("initial_perplexity", "dev_perplexity", "bleu_2", "bleu_3", "self_bleu_2", "self_bleu_3"),
     *("perplexity", "bilinear_score", "novel_triples", "novel_objects", "scorer_accuracy"),
 )
+
+
+def add_commands(top: Any) -> None:
+    parsers = {"train": (parser := add_command(top, "train", train, recipe=True))}
+    parser.add_argument("--backend", choices=("ddp", "zero2", "zero2-offload"), help="ddp by default")
+    parser.add_argument("--max-restarts", type=natural, default=0, metavar="N", help="resume if a process dies")
+    parser.add_argument("--only", choices=("textual", "factual"), help="train this evidence generator and stop")
+
+    for run in evaluate, predict, evidence:
+        parsers[run.__name__] = parser = add_command(top, run.__name__, run)
+        parser.add_argument("model", metavar="MODEL", help="the `model` folder of a run")
+        parser.add_argument("file", metavar="FILE", help=FILE_HELP)
+    parsers["evaluate"].add_argument("--json", action="store_true", help="print one JSON object")
+
+    parsers["complete"] = parser = add_command(top, "complete", complete)
+    parser.add_argument("model", metavar="MODEL", help="a factual generator, or a run or model that has one")
+    parser.add_argument("file", metavar="FILE", help="a table with a subject and a relation in each row")
+    parser.add_argument("--beams", type=count, metavar="N", help="objects for each row, by beam search")
+    for parser in parsers.values():
+        parser.add_argument("--processes", type=count, metavar="N", help="processes on this machine, one for each GPU")
 
 
 def train(options: Namespace, results: TextIO) -> None:
@@ -63,7 +82,7 @@ def predict(options: Namespace, results: TextIO) -> None:
     with _answers(options, labelled=False) as answers:
         for answer in answers:
             row = {"id": answer.question.id, "prediction": answer.prediction, "probabilities": answer.probabilities}
-            _print_json(row, results)
+            print_json(row, results)
 
 
 def evidence(options: Namespace, results: TextIO) -> None:
@@ -109,22 +128,7 @@ def complete(options: Namespace, results: TextIO) -> None:
         for pairs in chunks(rows, sources.QUESTIONS_AT_ONCE):
             objects = source.complete(pairs)
             for subject, relation in pairs:
-                _print_json({"subject": subject, "relation": relation, "objects": objects[subject, relation]}, results)
-
-
-def data_show(options: Namespace, results: TextIO) -> None:
-    """Print a file's questions as mcreason reads them, as JSON Lines."""
-    from mcreason.training.data.sources import Source
-
-    for question in Source(options.file, mend=options.mend):
-        _print_json(question.to_json(), results)
-
-
-def data_download(options: Namespace, results: TextIO) -> None:
-    """Fetch a data set into the cache, and print its files."""
-    from mcreason.training.data.download import download
-
-    print(*download(options.name), sep="\n", file=results)
+                print_json({"subject": subject, "relation": relation, "objects": objects[subject, relation]}, results)
 
 
 def _checked(file: str, mend: bool, labelled: bool = False) -> Iterable["Question"]:
@@ -169,7 +173,3 @@ def _answers(options: Namespace, labelled: bool) -> Iterator[Iterator["Answer"]]
 
 def _accuracy_line(accuracy: float, majority: float, count: int) -> str:
     return f"accuracy {accuracy:.1%} (majority baseline {majority:.1%}, {count} questions)"
-
-
-def _print_json(row: dict[str, Any], results: TextIO) -> None:
-    print(json.dumps(row), file=results)

@@ -1,13 +1,14 @@
 """A saved model at work: from questions, through their evidence, to answers."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from mcreason.modeling import saved
 from mcreason.modeling.batching import ANSWERING_TOKENS, pack
 from mcreason.modeling.evidence.sources import EvidenceSource, add_evidence, given, open_source
+from mcreason.modeling.features import Features
 from mcreason.modeling.group import Group, chunks
 from mcreason.modeling.question import Question
 
@@ -37,7 +38,7 @@ def evidence_sources(folder: Path, group: Group) -> dict[str, EvidenceSource]:
 
 class Model:
     def __init__(self, folder: Path, group: Group) -> None:
-        self.group = group
+        self.folder, self.group = folder, group
         self.sources = evidence_sources(folder, group)
         self.reader = saved.load_reader(folder).to(group.device)
         self.featurizer = self.reader.backbone.featurizer(self.reader.config)
@@ -47,17 +48,17 @@ class Model:
         count = cut = informed = 0
         for chunk in chunks((each.question for each in add_evidence(questions, self.sources)), QUESTIONS_AT_ONCE):
             features = [self.featurizer(question) for question in chunk]
-            sizes = [sum(map(len, each["input_ids"])) for each in features]
-            batches = pack(range(len(chunk)), sizes, ANSWERING_TOKENS[self.group.device.type])
-            rows = self.group.map(
-                batches,
-                lambda batch, features=features: self.reader.probabilities([features[index] for index in batch]),  # type: ignore[misc]
-                "Answering",
-            )
-            yield from map(Answer, chunk, rows)
+            yield from map(Answer, chunk, self.probabilities(features))
             count, cut = count + len(chunk), cut + sum(any(each["cut"]) for each in features)
             informed += sum(bool(question.evidence) for question in chunk)
         if self.sources and not informed:
             log.warning("The model was trained with evidence (%s), and no question had any", ", ".join(self.sources))
         if cut:
             log.info("%d of %d questions were cut to the model's %d tokens", cut, count, self.featurizer.max_length)
+
+    def probabilities(self, features: Sequence[Features]) -> list[list[float]]:
+        sizes = [sum(map(len, each["input_ids"])) for each in features]
+        batches = pack(range(len(features)), sizes, ANSWERING_TOKENS[self.group.device.type])
+        return self.group.map(
+            batches, lambda batch: self.reader.probabilities([features[index] for index in batch]), "Answering"
+        )

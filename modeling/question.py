@@ -1,6 +1,7 @@
 """The one type that every data set is read into."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 MAX_OPTIONS = 64
@@ -20,6 +21,8 @@ class Question:
     """The right option's index, counted from 0."""
     evidence: tuple[str, ...] = ()
     """Sentences that may help to answer, the most useful first. They belong to the question, not to an option."""
+    fields: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
+    """The row's other fields, by name in lower case, each as the values that the question can be grouped by."""
 
     def __post_init__(self) -> None:
         count = len(self.options)

@@ -7,12 +7,13 @@ from pydantic import Field
 
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.settings import Count
+from mcreason.training.data.layout import Layout
 from mcreason.training.evidence.config import EvidenceConfig
 from mcreason.training.loop_config import LoopConfig
 
 
 @dataclass
-class DataConfig:
+class DataConfig(Layout):
     train: str | None = None
     """Training questions: a file, or `NAME:SPLIT` such as `reclor:train`."""
     dev: str | None = None

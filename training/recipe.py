@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from mcreason.modeling.errors import UserError
 from mcreason.training.config import Recipe
+from mcreason.training.data.layout import Layout
 
 CONFIGS = Path(str(files("mcreason.configs")))
 MAX_YAML_BYTES = 1_000_000
@@ -93,6 +95,15 @@ def load_recipe(name: str, overrides: Mapping[str, Any] | None = None) -> Recipe
     _pass_to_stages(settings, given if name in shipped("recipes") else written | given)
     settings["output"] = settings["output"] or str(Path("runs", path.stem))
     return from_flat(settings)
+
+
+def load_layout(overrides: Mapping[str, Any]) -> Layout:
+    """For a command that reads one file, from the `data.*` keys that say how."""
+    given = flatten(overrides)
+    known = [f"data.{key}" for key in flatten(asdict(Layout()))]
+    if unknown := sorted(given.keys() - set(known)):
+        raise UserError(f"unknown key {unknown[0]}; those that say how to read a file are {', '.join(known)}")
+    return from_flat(given).data
 
 
 def _pass_to_stages(settings: dict[str, Any], by_user: Mapping[str, Any]) -> None:

@@ -68,7 +68,9 @@ class Run:
         named = {"train": (data.train, data.train_limit), "dev": (data.dev, data.dev_limit), "test": (data.test, None)}
         if only == "factual":  # it learns from triples alone
             named = {}
-        self.sources = {split: Source(name, limit, data.mend) for split, (name, limit) in named.items() if name}
+        self.sources = {
+            split: Source(name, limit, data.mend, layout=data) for split, (name, limit) in named.items() if name
+        }
         if pipes := [source.name for source in self.sources.values() if source.is_pipe()]:
             raise UserError(f"{pipes[0]} is a pipe, and training reads its data more than once. Save it as a file.")
         digests = {

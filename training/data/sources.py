@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from mcreason.modeling.files import cache_folder, written_aside
 from mcreason.modeling.question import Question
 from mcreason.training.data import everyday, logic
 from mcreason.training.data.download import resolve
+from mcreason.training.data.layout import Layout
 from mcreason.training.data.readers import data_set_of, read_questions
 
 GENERATED = {"logic": logic, "everyday": everyday}
@@ -26,6 +27,7 @@ class Source:
     mend: bool = True
     evidence: bool = True
     """Keep the evidence that the file has."""
+    layout: Layout = field(default_factory=Layout)
 
     def __iter__(self) -> Iterator[Question]:
         if not self._generated():

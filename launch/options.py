@@ -1,0 +1,63 @@
+"""What the commands' arguments have in common."""
+
+import argparse
+import json
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    from mcreason.training.data.sources import Source
+
+Command = Callable[[argparse.Namespace, TextIO], None]
+"""Takes the parsed arguments and the stream for results. Its docstring is its line in `--help`."""
+
+FILE_HELP = "a file of questions, or NAME:SPLIT such as reclor:dev"
+
+
+def natural(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def size(text: str) -> int:
+    """Card makers' gigabytes are binary."""
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([MG])i?B?)?", text, re.IGNORECASE)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 24GB")
+    return int(float(match[1]) * 2 ** (20 if match[2] in ("M", "m") else 30))
+
+
+def add_command(group: Any, name: str, run: Command, *, recipe: bool = False) -> argparse.ArgumentParser:
+    """One without a docstring is internal, and stays out of `--help`."""
+    parser = group.add_parser(name, **({"help": run.__doc__, "description": run.__doc__} if run.__doc__ else {}))
+    parser.set_defaults(run=run)
+    if recipe:
+        parser.add_argument("recipe", metavar="RECIPE", help="a shipped name, such as quickstart, or a YAML file")
+        parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", default=[], help="such as train.lr=1e-5")
+    return parser
+
+
+def add_file(parser: argparse.ArgumentParser) -> None:
+    """FILE, with the `data.*` settings that say how to read it. `open_file` takes both."""
+    parser.add_argument("file", metavar="FILE", help=f"{FILE_HELP}; - for standard input")
+    parser.add_argument(
+        "overrides", metavar="KEY=VALUE", nargs="*", default=[], help="how to read it, such as data.labels=from1"
+    )
+
+
+def open_file(options: argparse.Namespace, mend: bool = True) -> "Source":
+    from mcreason.training.data.sources import Source
+    from mcreason.training.recipe import load_layout, parse_overrides
+
+    return Source(options.file, mend=mend, layout=load_layout(parse_overrides(options.overrides)))
+
+
+def print_json(row: dict[str, Any], results: TextIO) -> None:
+    print(json.dumps(row), file=results)
