@@ -4,14 +4,14 @@ import argparse
 from collections.abc import Sequence
 
 from mcreason import __version__
-from mcreason.launch import commands, data_commands, measuring
+from mcreason.launch import commands, data_commands, explaining, measuring
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("mcreason", description="Multiple-choice logic and common sense: DaGATN and CEGI.")
     parser.add_argument("--version", action="version", version=f"mcreason {__version__}")
     top = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in commands, data_commands, measuring:
+    for module in commands, data_commands, explaining, measuring:
         module.add_commands(top)
     return parser
 

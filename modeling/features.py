@@ -1,6 +1,7 @@
 """From a question to features: one token sequence for each option, with its segments and discourse units."""
 
 import copy
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, TypedDict
 
@@ -34,13 +35,18 @@ class Features(TypedDict):
     """Tokens lost to the length limit by passage, question, longest option and evidence."""
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     segment: Segment
     ids: list[int]
     roles: list[int]
+    text: str = ""
+    """As the tokenizer read it, with each run of white space made one space."""
+    spans: Sequence[discourse.Span] = ()
+    offsets: Sequence[tuple[int, int]] = ()
+    """Where in `text` each token lies, as far as a sequence could reach."""
 
-    def first(self, count: int) -> "_Part":
-        return _Part(self.segment, self.ids[:count], self.roles[:count])
+    def first(self, count: int) -> "Part":
+        return Part(self.segment, self.ids[:count], self.roles[:count])
 
 
 class Featurizer:
@@ -56,18 +62,15 @@ class Featurizer:
         self.splitter.no_truncation()
         self.splitter.encode_special_tokens = True  # a user's "[SEP]" is text
         special = tokenizer.cls_token_id, tokenizer.sep_token_id
-        self._cls, self._sep = (_Part(Segment.NONE, [token], [NO_UNIT]) for token in special)
+        self._cls, self._sep = (Part(Segment.NONE, [token], [NO_UNIT]) for token in special)
         self.max_length = max_length
         self.separate_question = separate_question
         # SentencePiece finds "[SEP]" in a text even when it is told not to.
         self._as_text = dict.fromkeys(special, tokenizer.unk_token_id)
 
     def __call__(self, question: Question) -> Features:
-        separate = self.separate_question or not question.context.strip()
-        passage = self._part(Segment.PASSAGE, question.context)
-        asked = self._part(Segment.QUESTION, question.question)
-        evidence = self._part(Segment.EVIDENCE, " ".join(question.evidence))
-        options = [self._part(Segment.OPTION, text, joined=not separate) for text in question.options]
+        separate = self._separates(question)
+        passage, asked, evidence, *options = self.parts(question)
 
         # The longest option decides the cuts, so that every option is read against the same text.
         wanted = [len(passage.ids), len(asked.ids), max(len(option.ids) for option in options), len(evidence.ids)]
@@ -93,13 +96,26 @@ class Featurizer:
             cut=[want - keep for want, keep in zip(wanted, kept, strict=True)],
         )
 
-    def _part(self, segment: Segment, text: str, joined: bool = False) -> _Part:
+    def parts(self, question: Question) -> list[Part]:
+        """Passage, question, evidence and each option, before any cut."""
+        return [
+            self._part(Segment.PASSAGE, question.context),
+            self._part(Segment.QUESTION, question.question),
+            self._part(Segment.EVIDENCE, " ".join(question.evidence)),
+            *(self._part(Segment.OPTION, text, joined=not self._separates(question)) for text in question.options),
+        ]
+
+    def _separates(self, question: Question) -> bool:
+        return self.separate_question or not question.context.strip()
+
+    def _part(self, segment: Segment, text: str, joined: bool = False) -> Part:
         text = " ".join(text.split())
         if joined and text:
             text = " " + text  # byte-level tokenizers mark a word's start by its space
         encoded = self.splitter.encode(text, add_special_tokens=False)
-        roles = _roles(discourse.split(text), encoded.offsets[: self.max_length])
-        return _Part(segment, [self._as_text.get(token, token) for token in encoded.ids], roles)
+        spans, offsets = discourse.split(text), encoded.offsets[: self.max_length]
+        ids = [self._as_text.get(token, token) for token in encoded.ids]
+        return Part(segment, ids, _roles(spans, offsets), text, spans, offsets)
 
 
 def _roles(spans: list[discourse.Span], offsets: list[tuple[int, int]]) -> list[int]:
@@ -122,7 +138,7 @@ def _roles(spans: list[discourse.Span], offsets: list[tuple[int, int]]) -> list[
     return roles
 
 
-def _chain(parts: list[_Part]) -> tuple[list[int], list[bool]]:
+def _chain(parts: list[Part]) -> tuple[list[int], list[bool]]:
     """Number the units through all parts. The delimiters between two units are one edge, and a connective wins."""
     units: list[int] = []
     connectives: list[bool] = []

@@ -21,6 +21,10 @@ class Head(nn.Module):
         return math.log(options)
 
 
+class Tap(nn.Identity):
+    """Passes a value on unchanged, where `explain` can read it with a forward hook."""
+
+
 def by_question(scores: Tensor, batch: Batch) -> Tensor:
     """A score for each sequence [S], as [Q, most options] with -inf for the options that a question lacks."""
     return scores.float()[batch.option_rows].masked_fill(~batch.option_mask, -torch.inf)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from mcreason.modeling.batch import Batch
 from mcreason.modeling.config import CEGIConfig
 from mcreason.modeling.features import Segment
-from mcreason.modeling.heads.base import Head, by_question, masked_softmax, perceptron
+from mcreason.modeling.heads.base import Head, Tap, by_question, masked_softmax, perceptron
 
 P, Q, O, E = Segment.PASSAGE, Segment.QUESTION, Segment.OPTION, Segment.EVIDENCE  # noqa: E741
 MATCHED_WITH = {P: (Q, O, E), Q: (P, O, E), O: (P, Q, E)}
@@ -91,13 +91,14 @@ def squash(vectors: Tensor) -> Tensor:
     return vectors * length / (1 + length.square())
 
 
-def route(votes: Tensor, option_mask: Tensor, iterations: int) -> Tensor:
+def route(votes: Tensor, option_mask: Tensor, iterations: int, tap: Tap | None = None) -> Tensor:
     """Votes [Q, options, columns, C] to capsules [Q, options, C]. A question's options compete for each column."""
     # With even couplings this makes s_j the mean vote. Their sum would saturate the squash.
     scale = option_mask.sum(1)[:, None, None] / votes.shape[2]
     logits = torch.zeros_like(votes[..., 0]).masked_fill(~option_mask[..., None], -torch.inf)
     for _ in range(iterations):
-        capsules = squash(scale * (logits.softmax(1)[..., None] * votes).sum(2))
+        couplings = tap(logits.softmax(1)) if tap else logits.softmax(1)
+        capsules = squash(scale * (couplings[..., None] * votes).sum(2))
         logits = logits + (votes * capsules[:, :, None]).sum(-1)
     return capsules
 
@@ -112,12 +113,13 @@ class CapsuleHead(Head):
         self.phrases = Phrases(3 * width)
         self.dropout = nn.Dropout(dropout)
         self.vote = nn.Linear(3 * width, config.capsule_size, bias=False)  # W_ij, shared
+        self.couplings, self.lengths = Tap(), Tap()
 
     def forward(self, tokens: Tensor, batch: Batch) -> Tensor:
         phrases, counts = self.phrases(self.matching(tokens, batch.segments), batch.segments)
         votes = self.vote(self.dropout(pool_to_slots(phrases, counts, self.config.slots))).float()
-        capsules = route(votes[batch.option_rows], batch.option_mask, self.config.routing_iterations)
-        lengths = torch.linalg.vector_norm(capsules, dim=-1)
+        capsules = route(votes[batch.option_rows], batch.option_mask, self.config.routing_iterations, self.couplings)
+        lengths = self.lengths(torch.linalg.vector_norm(capsules, dim=-1))
         return (lengths + 1e-12).log().masked_fill(~batch.option_mask, -torch.inf)
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:

@@ -8,7 +8,7 @@ from mcreason.modeling import scatter
 from mcreason.modeling.batch import Batch
 from mcreason.modeling.config import DaGATNConfig
 from mcreason.modeling.features import Segment
-from mcreason.modeling.heads.base import Head, by_question, masked_softmax, perceptron
+from mcreason.modeling.heads.base import Head, Tap, by_question, masked_softmax, perceptron
 from mcreason.modeling.heads.graph import GraphNetwork
 
 
@@ -49,6 +49,7 @@ class AnswerPrediction(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.mix = nn.Linear(width, width)
         self.weigh = nn.Linear(width, 1, bias=False)
+        self.pooling = Tap()
         self.score = perceptron(3 * width, width, dropout)
 
     def forward(self, enhanced: Tensor, first: Tensor, segments: Tensor) -> Tensor:
@@ -56,7 +57,7 @@ class AnswerPrediction(nn.Module):
         context = (segments == Segment.PASSAGE) | (segments == Segment.EVIDENCE)
         asked = (segments == Segment.QUESTION) | (segments == Segment.OPTION)
         weights = masked_softmax(self.weigh(encoded).transpose(1, 2), torch.stack([context, asked], 1))  # [S, 2, L]
-        pooled = weights.to(encoded.dtype) @ encoded  # [S, 2, H]
+        pooled = self.pooling(weights).to(encoded.dtype) @ encoded  # [S, 2, H]
         return self.score(torch.cat([pooled.flatten(1), first.to(pooled.dtype)], 1))[:, 0]
 
 

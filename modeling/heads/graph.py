@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mcreason.modeling import scatter
 from mcreason.modeling.config import DaGATNConfig
+from mcreason.modeling.heads.base import Tap
 
 LEAKY_SLOPE = 0.2
 
@@ -22,6 +23,7 @@ class GraphAttention(nn.Module):
         # a([W h_i || W h_j]) is the sum of a term for each node, so the pair is never concatenated.
         bound = 1 / math.sqrt(2 * head_width)
         self.attend = nn.Parameter(torch.empty(2, heads, head_width).uniform_(-bound, bound))  # a
+        self.attention = Tap()
 
     def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
         kernels = scatter.kernels_for(nodes.device.type)
@@ -29,7 +31,7 @@ class GraphAttention(nn.Module):
         projected = self.project(nodes).unflatten(1, (self.heads, self.head_width)).float()  # [N, K, F']
         as_target, as_source = (projected * self.attend[:, None].float()).sum(-1)  # [N, K] each
         raw = as_target.index_select(0, target) + as_source.index_select(0, source)  # Eq. 5: [E, K]
-        weights = kernels.softmax(F.leaky_relu(raw, LEAKY_SLOPE), target, len(nodes))  # Eq. 6
+        weights = self.attention(kernels.softmax(F.leaky_relu(raw, LEAKY_SLOPE), target, len(nodes)))  # Eq. 6
         heard = kernels.sum(weights[..., None] * projected.index_select(0, source), target, len(nodes))  # Eq. 7
         return F.relu(heard.mean(1) if self.average else heard.flatten(1)).to(nodes.dtype)
 
