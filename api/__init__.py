@@ -1,4 +1,22 @@
 """mcreason: models for multiple-choice logic and common sense. Only the names in `__all__` are public Python."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mcreason._interface import Model, Prediction, Run, load, read, train
+    from mcreason.modeling.errors import UserError
+    from mcreason.modeling.question import Question
+
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = ["Model", "Prediction", "Question", "Run", "UserError", "__version__", "load", "read", "train"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'mcreason' has no attribute {name!r}")
+        return getattr(import_module("mcreason._interface"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -2,16 +2,22 @@
 
 import argparse
 from collections.abc import Sequence
+from typing import NoReturn
 
 from mcreason import __version__
-from mcreason.launch import commands, data_commands, explaining, measuring
+from mcreason.launch import answering, commands, data_commands, exits, explaining, measuring, searching
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(exits.without_passwords(message))
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("mcreason", description="Multiple-choice logic and common sense: DaGATN and CEGI.")
+    parser = _Parser("mcreason", description="Multiple-choice logic and common sense: DaGATN and CEGI.")
     parser.add_argument("--version", action="version", version=f"mcreason {__version__}")
     top = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in commands, data_commands, explaining, measuring:
+    for module in commands, answering, explaining, data_commands, searching, measuring:
         module.add_commands(top)
     return parser
 
@@ -19,8 +25,11 @@ def build_parser() -> argparse.ArgumentParser:
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = build_parser()
     options, rest = parser.parse_known_args(arguments)
-    if rest and (not hasattr(options, "overrides") or any(word.startswith("-") for word in rest)):
+    words = getattr(options, "words", "overrides")  # the argument that takes any number of them
+    if rest and (not hasattr(options, words) or any(word.startswith("-") and word != "-" for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if rest:  # argparse stops collecting KEY=VALUE at the first flag
-        options.overrides = [*options.overrides, *rest]
+    if rest:  # argparse stops collecting them at the first flag
+        setattr(options, words, [*getattr(options, words), *rest])
+    if words == "models" and not answering.sort_words(options):
+        parser.error("give MODEL and FILE")
     return options

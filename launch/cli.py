@@ -70,13 +70,15 @@ def _set_up_logging() -> None:
 def _run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     wanted, backend = getattr(options, "processes", None), getattr(options, "backend", None)
     restarts = getattr(options, "max_restarts", 0)
-    if processes.is_worker():
+    if processes.is_worker() or "MCREASON_LAUNCHER" in os.environ:
         processes.die_with_launcher()
+    if processes.is_worker():
         started = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         if wanted not in (None, started):
             raise UserError(f"--processes is {wanted}, but the launcher started {started} on this machine")
     elif (wanted or 1) > 1 or backend in ("zero2", "zero2-offload") or restarts > 0:
-        return processes.launch(arguments, wanted or 1, restarts)
+        piped = getattr(options, "file", None) in ("-", "/dev/stdin")
+        return processes.launch(arguments, wanted or 1, restarts, share_input=piped)
     processes.stop_on_signals()
     with processes.results_stream() as results:
         options.run(options, results)

@@ -1,21 +1,21 @@
-"""What each command does. Its docstring is its line in `--help`."""
+"""The commands that train, and those that use a generator: `train`, `evidence` and `complete`."""
 
-import json
-import os
 from argparse import Namespace
-from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
-from mcreason.launch.options import FILE_HELP, add_command, count, natural, print_json
+from mcreason.launch.answering import accuracy_line, checked, process_group
+from mcreason.launch.options import (
+    BACKENDS,
+    MODEL_HELP,
+    add_command,
+    add_file,
+    add_processes,
+    count,
+    natural,
+    print_json,
+)
 from mcreason.modeling.errors import UserError
-
-if TYPE_CHECKING:
-    from mcreason.modeling.group import Group
-    from mcreason.modeling.model import Answer
-    from mcreason.modeling.question import Question
 
 STAGE_FIGURES = (
     *("initial_perplexity", "dev_perplexity", "bleu_2", "bleu_3", "self_bleu_2", "self_bleu_3"),
@@ -24,23 +24,22 @@ STAGE_FIGURES = (
 
 
 def add_commands(top: Any) -> None:
-    parsers = {"train": (parser := add_command(top, "train", train, recipe=True))}
-    parser.add_argument("--backend", choices=("ddp", "zero2", "zero2-offload"), help="ddp by default")
+    parser = add_command(top, "train", train, recipe=True)
+    parser.add_argument("--backend", choices=BACKENDS, help="ddp by default")
     parser.add_argument("--max-restarts", type=natural, default=0, metavar="N", help="resume if a process dies")
     parser.add_argument("--only", choices=("textual", "factual"), help="train this evidence generator and stop")
+    add_processes(parser)
 
-    for run in evaluate, predict, evidence:
-        parsers[run.__name__] = parser = add_command(top, run.__name__, run)
-        parser.add_argument("model", metavar="MODEL", help="the `model` folder of a run")
-        parser.add_argument("file", metavar="FILE", help=FILE_HELP)
-    parsers["evaluate"].add_argument("--json", action="store_true", help="print one JSON object")
+    parser = add_command(top, "evidence", evidence)
+    parser.add_argument("model", metavar="MODEL", help=f"{MODEL_HELP}, or a generator")
+    add_file(parser)
+    add_processes(parser)
 
-    parsers["complete"] = parser = add_command(top, "complete", complete)
+    parser = add_command(top, "complete", complete)
     parser.add_argument("model", metavar="MODEL", help="a factual generator, or a run or model that has one")
     parser.add_argument("file", metavar="FILE", help="a table with a subject and a relation in each row")
     parser.add_argument("--beams", type=count, metavar="N", help="objects for each row, by beam search")
-    for parser in parsers.values():
-        parser.add_argument("--processes", type=count, metavar="N", help="processes on this machine, one for each GPU")
+    add_processes(parser)
 
 
 def train(options: Namespace, results: TextIO) -> None:
@@ -59,30 +58,11 @@ def train(options: Namespace, results: TextIO) -> None:
         return
     for split, majority in ("dev", "majority_accuracy"), ("test", "test_majority_accuracy"):
         if majority in summary:
-            line = _accuracy_line(summary[f"{split}_accuracy"], summary[majority], summary[f"{split}_count"])
+            line = accuracy_line(summary[f"{split}_accuracy"], summary[majority], summary[f"{split}_count"])
             print(split, line, file=results)
     if "submission" in summary:
         print("submission:", Path(recipe.output, summary["submission"]), file=results)
     print("model:", Path(recipe.output, "model"), file=results)
-
-
-def evaluate(options: Namespace, results: TextIO) -> None:
-    """Score a saved model on labelled questions."""
-    from mcreason.training.reader_task import accuracy
-
-    with _answers(options, labelled=True) as answers:
-        rows = [(answer.probabilities, answer.question.label or 0) for answer in answers]
-    scores = accuracy([probabilities for probabilities, _ in rows], [label for _, label in rows])
-    line = _accuracy_line(scores["accuracy"], scores["majority_accuracy"], scores["count"])
-    print(json.dumps(scores) if options.json else line, file=results)
-
-
-def predict(options: Namespace, results: TextIO) -> None:
-    """Answer questions, as JSON Lines."""
-    with _answers(options, labelled=False) as answers:
-        for answer in answers:
-            row = {"id": answer.question.id, "prediction": answer.prediction, "probabilities": answer.probabilities}
-            print_json(row, results)
 
 
 def evidence(options: Namespace, results: TextIO) -> None:
@@ -93,17 +73,17 @@ def evidence(options: Namespace, results: TextIO) -> None:
     from mcreason.training.evidence.pipeline import write_evidenced
 
     path = Path(options.model).expanduser()
-    with _group() as group:
+    with process_group() as group:
         alone = [path, *(path / saved.EVIDENCE / kind / "model" for kind in ("textual", "factual"))]
         alone = [folder for folder in alone if (folder / sources.DESCRIPTION).exists()]
         found: dict[str, sources.EvidenceSource]
         if alone and not (path / "model").exists():
             found = {sources.kind_of(folder): sources.open_source(folder, group) for folder in alone}
-            questions = _checked(options.file, mend=True)
+            questions = checked(options, mend=True).source
         else:
-            path = saved.find_model(path)
+            path = saved.find_model(options.model)
             found = evidence_sources(path, group)
-            questions = _checked(options.file, saved.read_manifest(path)["mend"])
+            questions = checked(options, saved.read_manifest(path)["mend"]).source
         if not found.keys() - {"given"}:
             raise UserError(f"the model in {path} has no generator: it was trained without generated evidence")
         write_evidenced(sources.add_evidence(questions, found), results)
@@ -122,54 +102,10 @@ def complete(options: Namespace, results: TextIO) -> None:
         raise UserError(f"--beams is {options.beams}, and the limit is {MAX_BEAMS}")
     folder, _ = find_trained(options.model, "factual")
     rows = list(read_pairs(resolve(options.file)))
-    with _group() as group:
+    with process_group() as group:
         source = sources.open_source(folder, group, options.beams and {"strategy": "beam", "beams": options.beams})
         assert isinstance(source, sources.Factual)
         for pairs in chunks(rows, sources.QUESTIONS_AT_ONCE):
             objects = source.complete(pairs)
             for subject, relation in pairs:
                 print_json({"subject": subject, "relation": relation, "objects": objects[subject, relation]}, results)
-
-
-def _checked(file: str, mend: bool, labelled: bool = False) -> Iterable["Question"]:
-    """The file's questions, after a pass that finds any bad row before weights load or results are printed."""
-    from mcreason.training.data.sources import Source
-
-    source = Source(file, mend=mend)
-    questions = source.labelled() if labelled else iter(source)
-    if source.is_pipe():
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            raise UserError(f"{file} is a pipe, which several processes cannot share. Save it as a file.")
-        return list(questions)
-    deque(questions, maxlen=0)
-    return source
-
-
-@contextmanager
-def _group() -> Iterator["Group"]:
-    if "RANK" not in os.environ:
-        from mcreason.modeling.group import Group
-
-        yield Group()
-        return
-    from mcreason.training.cluster import Cluster
-    from mcreason.training.config import TrainConfig
-
-    cluster = Cluster(TrainConfig())
-    yield cluster
-    cluster.close()
-
-
-@contextmanager
-def _answers(options: Namespace, labelled: bool) -> Iterator[Iterator["Answer"]]:
-    from mcreason.modeling import saved
-    from mcreason.modeling.model import Model
-
-    folder = saved.find_model(options.model)
-    questions = _checked(options.file, saved.read_manifest(folder)["mend"], labelled)
-    with _group() as group:
-        yield Model(folder, group).answer(questions)
-
-
-def _accuracy_line(accuracy: float, majority: float, count: int) -> str:
-    return f"accuracy {accuracy:.1%} (majority baseline {majority:.1%}, {count} questions)"

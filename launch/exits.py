@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import sys
 import tempfile
 import traceback
@@ -43,6 +44,17 @@ def explain(error: BaseException) -> tuple[int, str]:
     return FAILED, "".join(traceback.format_exception(error)).rstrip()
 
 
+def without_passwords(message: str) -> str:
+    """For a message that may repeat a URL from the command line."""
+    return re.sub(r"(://[^\s:/]*:)\S*(?=@)|(password=)[^\s&]*", r"\1\2***", message)
+
+
+def last_error(output: str) -> str:
+    """The cause in what a failed command printed."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()] or ["it printed nothing"]
+    return next((line for line in reversed(lines) if line.startswith("error: ")), lines[-1]).removeprefix("error: ")
+
+
 def report_once(message: str) -> None:
     """Print `message`, unless another process of the same launcher has failed first: that one has the cause."""
     with ExitStack() as held:
@@ -54,7 +66,7 @@ def report_once(message: str) -> None:
                 if os.fstat(marker.fileno()).st_size:
                     return
                 marker.write(b"reported")
-        print(f"\n{message}", file=sys.stderr, flush=True)
+        print(f"\n{without_passwords(message)}", file=sys.stderr, flush=True)
 
 
 def _marker() -> Path:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 Command = Callable[[argparse.Namespace, TextIO], None]
 """Takes the parsed arguments and the stream for results. Its docstring is its line in `--help`."""
 
+BACKENDS = ("ddp", "zero2", "zero2-offload")
+MODEL_HELP = "a run, its `model` folder, or a name on the Hub"
 FILE_HELP = "a file of questions, or NAME:SPLIT such as reclor:dev"
 
 
@@ -42,6 +44,10 @@ def add_command(group: Any, name: str, run: Command, *, recipe: bool = False) ->
         parser.add_argument("recipe", metavar="RECIPE", help="a shipped name, such as quickstart, or a YAML file")
         parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", default=[], help="such as train.lr=1e-5")
     return parser
+
+
+def add_processes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--processes", type=count, metavar="N", help="processes on this machine, one for each GPU")
 
 
 def add_file(parser: argparse.ArgumentParser) -> None:

@@ -2,20 +2,28 @@
 
 import logging
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from types import FrameType
-from typing import TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from mcreason.launch import exits
+from mcreason.modeling.errors import UserError
 from mcreason.training.machine import cores
 from mcreason.training.signals import STOP_SIGNALS, Stopped
+
+if TYPE_CHECKING:
+    from mcreason.training.config import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +41,20 @@ def is_main() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def launch(arguments: Sequence[str], processes: int, max_restarts: int = 0) -> int:
-    """Run `mcreason ARGUMENTS` as `processes` workers, again after a death if restarts are left."""
+def launch(arguments: Sequence[str], processes: int, max_restarts: int = 0, share_input: bool = False) -> int:
+    """Run `mcreason ARGUMENTS` as `processes` workers, again after a death if restarts are left.
+
+    With `share_input`, each of them can read all of standard input.
+    """
+    if not share_input:
+        return _launch(arguments, processes, max_restarts, None)
+    with tempfile.NamedTemporaryFile() as copy:
+        shutil.copyfileobj(sys.stdin.buffer, copy)
+        copy.flush()
+        return _launch(arguments, processes, max_restarts, copy.name)
+
+
+def _launch(arguments: Sequence[str], processes: int, max_restarts: int, input_file: str | None) -> int:
     workers: list[subprocess.Popen[bytes]] = []
     received: list[int] = []
 
@@ -50,11 +70,12 @@ def launch(arguments: Sequence[str], processes: int, max_restarts: int = 0) -> i
         if attempt:
             log.warning("Restarting (%d of %d)", attempt, max_restarts)
         shared = {**os.environ, **_group_environment(processes), "TORCHELASTIC_RESTART_COUNT": str(attempt)}
+        shared |= {"MCREASON_INPUT_SHARED": "1"} if input_file else {}
         command = [sys.executable, "-m", "mcreason", *arguments]
-        workers[:] = [
-            subprocess.Popen(command, env={**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)})
-            for rank in range(processes)
-        ]
+        workers.clear()
+        for rank in map(str, range(processes)):
+            with open(input_file, "rb") if input_file else nullcontext() as stdin:
+                workers.append(subprocess.Popen(command, stdin=stdin, env={**shared, "RANK": rank, "LOCAL_RANK": rank}))
         code = _supervise(workers, received)
         if code != exits.FAILED or received:
             break
@@ -134,3 +155,26 @@ def results_stream() -> Iterator[TextIO]:
         finally:
             sys.stdout.flush()
             os.dup2(results.fileno(), 1)
+
+
+def train_apart(recipe: "Recipe", processes: int, backend: str | None) -> None:
+    """`mcreason train`, for a Python caller: its messages come to `sys.stderr`, and its failure as an exception."""
+    from mcreason.training.recipe import write_recipe
+
+    with tempfile.TemporaryDirectory() as scratch:
+        write_recipe(path := Path(scratch, "recipe.yaml"), recipe)
+        words = ["train", str(path), "--processes", str(processes), *(["--backend", backend] if backend else [])]
+        environment = {**os.environ, "MCREASON_LAUNCHER": str(os.getpid())}
+        streams: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "errors": "replace"}
+        recent: deque[str] = deque(maxlen=200)
+        with subprocess.Popen([sys.executable, "-m", "mcreason", *words], env=environment, **streams) as child:
+            try:
+                for line in child.stderr or ():
+                    recent.append(line)
+                    sys.stderr.write(line)
+            except KeyboardInterrupt:
+                child.terminate()  # it finishes the step and saves
+                child.communicate()
+                raise
+    if child.returncode:
+        raise UserError(exits.last_error("".join(recent)))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mcreason.modeling import saved
 from mcreason.modeling.batching import ANSWERING_TOKENS, pack
+from mcreason.modeling.calibration import tempered
 from mcreason.modeling.evidence.sources import EvidenceSource, add_evidence, given, open_source
 from mcreason.modeling.features import Features
 from mcreason.modeling.group import Group, chunks
@@ -39,6 +40,7 @@ def evidence_sources(folder: Path, group: Group) -> dict[str, EvidenceSource]:
 class Model:
     def __init__(self, folder: Path, group: Group) -> None:
         self.folder, self.group = folder, group
+        self.temperature: float = saved.read_manifest(folder)["temperature"]
         self.sources = evidence_sources(folder, group)
         self.reader = saved.load_reader(folder).to(group.device)
         self.featurizer = self.reader.backbone.featurizer(self.reader.config)
@@ -57,8 +59,17 @@ class Model:
             log.info("%d of %d questions were cut to the model's %d tokens", cut, count, self.featurizer.max_length)
 
     def probabilities(self, features: Sequence[Features]) -> list[list[float]]:
+        """Calibrated."""
         sizes = [sum(map(len, each["input_ids"])) for each in features]
         batches = pack(range(len(features)), sizes, ANSWERING_TOKENS[self.group.device.type])
-        return self.group.map(
+        rows = self.group.map(
             batches, lambda batch: self.reader.probabilities([features[index] for index in batch]), "Answering"
         )
+        return [tempered(row, self.temperature) for row in rows]
+
+
+def averaged(streams: Sequence[Iterable[Answer]]) -> Iterator[Answer]:
+    """Several models' answers to the same questions, as the mean of their probabilities."""
+    for answers in zip(*streams, strict=True):
+        shares = zip(*(answer.probabilities for answer in answers), strict=True)
+        yield Answer(answers[0].question, [sum(each) / len(answers) for each in shares])

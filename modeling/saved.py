@@ -1,5 +1,7 @@
 """A saved model: one folder with all that it takes to answer. See docs/formats.md."""
 
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -22,6 +24,7 @@ FORMAT_VERSION = 1
 MANIFEST = "mcreason.json"
 WEIGHTS = "model.safetensors"
 EVIDENCE = "evidence"
+_HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/[\w.-]+)(@(?P<revision>\S+))?")
 
 
 def save_reader(folder: Path, reader: Reader, weights: Mapping[str, Tensor], details: Mapping[str, Any]) -> None:
@@ -33,19 +36,37 @@ def save_reader(folder: Path, reader: Reader, weights: Mapping[str, Tensor], det
 
 
 def find_model(name: str | Path) -> Path:
-    """The folder of a saved model, given as itself or as the run that made it."""
+    """The folder of a saved model, given as itself, as the run that made it, or by its name on the Hub."""
     for folder in Path(name).expanduser(), Path(name).expanduser() / "model":
         if (folder / MANIFEST).is_file():
             return folder
     if Path(name).exists():
         raise UserError(f"{name} is not a saved model: it has no {MANIFEST}. Give the `model` folder of a run.")
+    if isinstance(name, str) and (match := _HUB_NAME.fullmatch(name)) and not Path(match["owner"]).is_dir():
+        return _download(match["repository"], match["revision"])
     raise UserError(f"there is no model at {name}")
+
+
+def _download(repository: str, revision: str | None) -> Path:
+    from huggingface_hub import hf_hub_download, snapshot_download
+
+    try:
+        hf_hub_download(repository, MANIFEST, revision=revision)  # before the weights of some other kind of model
+        return Path(snapshot_download(repository, revision=revision))
+    except Exception as error:  # its errors share no narrower class
+        cause = (str(error).strip() or repr(error)).splitlines()[0]
+        raise UserError(
+            f"there is no model at {repository}: it is not a folder, and the Hub gave no {MANIFEST} for it ({cause})"
+        ) from error
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION)
     if missing := {"model", "mend", "evidence"} - manifest.keys():
         raise DamagedFile(f"{folder / MANIFEST} is damaged: it lacks {min(missing)}")
+    temperature = manifest.setdefault("temperature", 1.0)
+    if not isinstance(temperature, int | float) or not 0 < temperature < math.inf:
+        raise DamagedFile(f"{folder / MANIFEST} is damaged: its temperature is not a positive number")
     return manifest
 
 

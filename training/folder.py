@@ -1,22 +1,24 @@
 """A run's folder: one job at a time, and never another run's settings or data."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
 from filelock import FileLock, Timeout
 
 from mcreason.modeling.errors import UserError
-from mcreason.modeling.files import read_json, read_versioned, recover, write_json, written_aside
+from mcreason.modeling.files import read_json, read_versioned, recover, write_json
 from mcreason.training.config import Recipe
-from mcreason.training.recipe import DEFAULTS, flatten, to_tree
+from mcreason.training.recipe import DEFAULTS, flatten, to_tree, write_recipe
 
 FORMAT_VERSION = 1
 RECORD, CONFIG, SUMMARY, LOCK = "run.json", "config.yaml", "summary.json", ".lock"
 
 MAY_CHANGE = (
     "output",
+    "evidence.shared",
     "model.encoder",
     ".micro_batch_size",
     ".gradient_checkpointing",
@@ -48,6 +50,26 @@ def has_progress(folder: Path) -> bool:
     return (folder / SUMMARY).exists() or any(folder.glob("checkpoints/step-*"))
 
 
+def changes_between(
+    before: Mapping[str, Any], data_before: Mapping[str, str], now: Mapping[str, Any], data_now: Mapping[str, str]
+) -> list[str]:
+    """The differences between two sets of flat settings, with their data's digests, that would alter the training."""
+    before, changes = {**DEFAULTS, **before}, []
+    for key, value in now.items():
+        if key in data_before and key in data_now:
+            if data_before[key] != data_now[key]:
+                changes.append(f"{key} ({value}) does not hold the data that it did")
+        elif before[key] != value and not key.endswith(MAY_CHANGE):
+            changes.append(f"{key} was {before[key]} and is now {value}")
+    return changes
+
+
+def identity(settings: Mapping[str, Any], *more: object) -> str:
+    """A name for what these flat settings train. Defaults are left out, so that a release with a new key agrees."""
+    chosen = {key: value for key, value in settings.items() if value != DEFAULTS[key] and not key.endswith(MAY_CHANGE)}
+    return hashlib.sha256(json.dumps([chosen, *more], sort_keys=True).encode()).hexdigest()[:10]
+
+
 class RunFolder:
     def __init__(self, recipe: Recipe, digests: Mapping[str, str]) -> None:
         """`digests` holds the content of each setting that names data, so that the file itself may move."""
@@ -76,8 +98,7 @@ class RunFolder:
         write_json(
             self.path / RECORD, {"format_version": FORMAT_VERSION, "settings": settings, "data": known | self.digests}
         )
-        with written_aside(self.path / CONFIG) as aside:
-            aside.write_text(yaml.safe_dump(to_tree(self.recipe), sort_keys=False), encoding="utf-8")
+        write_recipe(self.path / CONFIG, self.recipe)
         return None
 
     def release(self) -> None:
@@ -85,15 +106,7 @@ class RunFolder:
             self._lock.release()
 
     def _refuse_changes(self, settings: Mapping[str, Any], digests: Mapping[str, str]) -> None:
-        before, now = {**DEFAULTS, **settings}, flatten(to_tree(self.recipe))
-        changes = []
-        for key, value in now.items():
-            if key in digests and key in self.digests:
-                if digests[key] != self.digests[key]:
-                    changes.append(f"{key} ({value}) does not hold the data that it did")
-            elif before[key] != value and not key.endswith(MAY_CHANGE):
-                changes.append(f"{key} was {before[key]} and is now {value}")
-        if changes:
+        if changes := changes_between(settings, digests, flatten(to_tree(self.recipe)), self.digests):
             weights = [*sorted(self.path.glob("checkpoints/step-*"))[-1:], *self.path.glob("model")]
             reuse = f", and add train.init_from={weights[-1]} to start from its weights" if weights else ""
             raise UserError(

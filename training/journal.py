@@ -40,7 +40,7 @@ class Journal:
 
     def _plot(self, line: dict[str, Any]) -> None:
         for key, value in line.items():
-            if key != "step" and value is not None and ("loss" in line or key != "seconds"):
+            if key != "step" and value is not None and ("loss" in line or key not in ("seconds", "progress")):
                 self.board.add_scalar(
                     f"train/{key}" if "loss" in line else key.replace("_", "/", 1), value, line["step"]
                 )

@@ -90,7 +90,7 @@ class Loop(Stepper):
         with torch.no_grad(), self.engine.autocast():
             score, metrics = self.task.evaluate(self.cluster, self.fit.tokens) or (step, {})
         if metrics:
-            monitor.write(step, **metrics)
+            monitor.write(step, **metrics, progress=step / self.schedule.steps)
             log.info("Step %d: %s", step, ", ".join(f"{key} {value:.4g}" for key, value in metrics.items()))
         if self.best is None or score > self.best["score"]:
             self.best = {"step": step, "score": score, "metrics": metrics}

@@ -11,6 +11,7 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from mcreason.modeling.errors import UserError
+from mcreason.modeling.files import written_aside
 from mcreason.training.config import Recipe
 from mcreason.training.data.layout import Layout
 
@@ -58,8 +59,13 @@ def to_tree(recipe: Recipe) -> dict[str, Any]:
     return _RECIPE.dump_python(recipe, mode="json")
 
 
+def write_recipe(path: Path, recipe: Recipe) -> None:
+    with written_aside(path) as aside:
+        aside.write_text(yaml.safe_dump(to_tree(recipe), sort_keys=False), encoding="utf-8")
+
+
 DEFAULTS = flatten(to_tree(Recipe()))
-_SECTIONS = {key[:end] for key in DEFAULTS for end, character in enumerate(key) if character == "."}
+SECTIONS = {key[:end] for key in DEFAULTS for end, character in enumerate(key) if character == "."}
 
 
 def parse_overrides(words: Iterable[str]) -> dict[str, Any]:
@@ -88,7 +94,7 @@ def load_recipe(name: str, overrides: Mapping[str, Any] | None = None) -> Recipe
     path = locate(name)
     written, given = flatten(read_yaml(path)), flatten(overrides or {})
     # A section with nothing under it reads as null.
-    written = {key: value for key, value in written.items() if value is not None or key not in _SECTIONS}
+    written = {key: value for key, value in written.items() if value is not None or key not in SECTIONS}
     check_keys(written, f"in {path}")
     check_keys(given, "among the overrides")
     settings = {**DEFAULTS, **written, **given}

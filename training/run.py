@@ -12,24 +12,26 @@ import torch
 from torch import Tensor
 
 from mcreason.modeling import saved, scatter
+from mcreason.modeling.calibration import fit_temperature, tempered
 from mcreason.modeling.encoder import Backbone
 from mcreason.modeling.errors import UserError
 from mcreason.modeling.files import write_json
 from mcreason.modeling.pretrained import fetch_weights
 from mcreason.modeling.question import Question
 from mcreason.modeling.reader import Reader
-from mcreason.training import checkpoints
+from mcreason.training import checkpoints, evaluation
+from mcreason.training.card import write_card
 from mcreason.training.cluster import Cluster
 from mcreason.training.config import Recipe
+from mcreason.training.data import splits
 from mcreason.training.data.features import FeatureSet
-from mcreason.training.data.sources import Source, content_digest
 from mcreason.training.data.submissions import write_submission
 from mcreason.training.engine import WEIGHT
 from mcreason.training.evidence.pipeline import EvidencePipeline
 from mcreason.training.folder import SUMMARY, RunFolder, has_progress
 from mcreason.training.loop import Loop
 from mcreason.training.machine import describe_machine
-from mcreason.training.reader_task import ReaderTask, accuracy, predict, write_predictions
+from mcreason.training.reader_task import ReaderTask, predict, write_predictions
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,7 @@ def train(recipe: Recipe, backend: str | None = None, only: str | None = None) -
             log.info("The run in %s has already finished. To train again, set output=NEW_FOLDER.", run.folder.path)
         elif only:
             run.evidence.train_generators()
-            summary = {"stages": run.evidence.stages.reports}
+            summary = {"stages": run.evidence.reports()}
         else:
             summary = run.execute()
     finally:
@@ -65,27 +67,16 @@ class Run:
             raise UserError(f"--only {only} needs {only} in evidence.sources")
         if not data.train and only != "factual":
             raise UserError("data.train is not set: give a file, or NAME:SPLIT such as reclor:train")
-        named = {"train": (data.train, data.train_limit), "dev": (data.dev, data.dev_limit), "test": (data.test, None)}
-        if only == "factual":  # it learns from triples alone
-            named = {}
-        self.sources = {
-            split: Source(name, limit, data.mend, layout=data) for split, (name, limit) in named.items() if name
-        }
-        if pipes := [source.name for source in self.sources.values() if source.is_pipe()]:
-            raise UserError(f"{pipes[0]} is a pipe, and training reads its data more than once. Save it as a file.")
-        digests = {
-            f"data.{split}": content_digest(source if split == "test" else source.labelled())
-            for split, source in self.sources.items()
-        }
+        self.sources = {} if only == "factual" else splits.sources_of(data)  # it learns from triples alone
+        digests = splits.digests(self.sources)
         origin, output = recipe.train.init_from, Path(recipe.output).expanduser()
         if not only:
             self.backbone = Backbone.open(recipe.model)
             self.start = _starting_point(origin) if origin and not has_progress(output) else None
             if recipe.model.pretrained and not origin:
                 fetch_weights(recipe.model.backbone)
-        wanted = replace(recipe.evidence, sources=[name for name in recipe.evidence.sources if only in (None, name)])
-        self.evidence = EvidencePipeline(wanted, self.sources, output, cluster)
-        self.folder = RunFolder(recipe, digests | self.evidence.digests)
+        self.evidence = EvidencePipeline(recipe, self.sources, digests, cluster, only)
+        self.folder = RunFolder(recipe, self.evidence.digests)
         self.features: dict[str, FeatureSet] = {}
 
     def execute(self) -> dict[str, Any]:
@@ -113,7 +104,8 @@ class Run:
             summary |= self._test(reader, loop.fit.tokens)
         summary |= {
             "cut_questions": {split: features.cuts() for split, features in self.features.items()},
-            "stages": self.evidence.stages.reports,
+            "stages": self.evidence.reports(),
+            "shared_evidence": sorted(map(str, self.evidence.folders)) if recipe.evidence.shared else [],
             "evidence_overlap": overlap,
             "processes": cluster.size,
             "backend": cluster.backend,
@@ -132,22 +124,31 @@ class Run:
         log.info("%s: %d questions%s", split, len(features), note)
 
     def _save(self, reader: Reader, folder: Path, weights: dict[str, Tensor], dev: list[list[float]] | None) -> None:
-        saved.save_reader(
-            folder, reader, weights, {"mend": self.recipe.data.mend, "evidence": self.recipe.evidence.sources}
-        )
-        self.evidence.copy_generators(folder)
+        details = {"mend": self.recipe.data.mend, "evidence": self.recipe.evidence.sources, "temperature": 1.0}
+        scores = {}
         if dev:
+            labels = self.features["dev"].column("label").tolist()
+            details["temperature"] = temperature = fit_temperature(dev, labels)
+            dev = [tempered(row, temperature) for row in dev]
+            scores = {"dev": evaluation.scores(dev, labels)}
             write_predictions(self.folder.path / "dev_predictions.jsonl", self.features["dev"], dev)
+        saved.save_reader(folder, reader, weights, {**details, "scores": scores})
+        self.evidence.copy_generators(folder)
+        write_card(folder, self.recipe, self.sources, scores)
 
     def _test(self, reader: Reader, budget: int) -> dict[str, Any]:
         folder, features = self.folder.path, self.features["test"]
+        manifest = saved.read_manifest(folder / "model")
         saved.fill(reader, saved.read_weights(folder / "model"), folder / "model")
         with self.cluster.autocast():
             probabilities = predict(reader.eval(), features, self.cluster, budget)
+        probabilities = [tempered(row, manifest["temperature"]) for row in probabilities]
         self.cluster.on_main(lambda: write_predictions(folder / "test_predictions.jsonl", features, probabilities))
         labels = list(features.rows["label"])
         if None not in labels:
-            return {f"test_{key}": value for key, value in accuracy(probabilities, labels).items()}
+            scores = manifest.get("scores", {}) | {"test": evaluation.scores(probabilities, labels)}
+            self.cluster.on_main(partial(write_card, folder / "model", self.recipe, self.sources, scores))
+            return {f"test_{key}": value for key, value in scores["test"].items()}
         answers = [int(np.argmax(row)) for row in probabilities]
         submit = partial(write_submission, self.sources["test"].data_set(), features.column("id"), answers, folder)
         return {"submission": self.cluster.on_main(submit).name}

@@ -79,5 +79,7 @@ class FactualConfig:
 class EvidenceConfig:
     sources: list[Literal["textual", "factual", "given"]] = field(default_factory=list)
     """Where evidence comes from, in the order in which it is read; `given` is the `evidence` field of the file."""
+    shared: str | None = None
+    """A folder for generators and evidence, in place of the run's own. Runs that would make the same make it once."""
     textual: TextualConfig = field(default_factory=TextualConfig)
     factual: FactualConfig = field(default_factory=FactualConfig)

@@ -2,10 +2,13 @@
 
 import json
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
+
+from filelock import FileLock, Timeout
 
 from mcreason.modeling.errors import UserError
 from mcreason.modeling.evidence import sources
@@ -13,11 +16,14 @@ from mcreason.modeling.files import link_tree, recover, written_aside
 from mcreason.modeling.question import Question
 from mcreason.modeling.saved import EVIDENCE
 from mcreason.training.cluster import Cluster
+from mcreason.training.config import Recipe
+from mcreason.training.data.layout import Layout
 from mcreason.training.data.sources import Source
-from mcreason.training.evidence.config import EvidenceConfig
 from mcreason.training.evidence.factual import FactualTraining
 from mcreason.training.evidence.stages import Report, Stages
 from mcreason.training.evidence.textual import TextualTraining
+from mcreason.training.folder import LOCK, identity
+from mcreason.training.recipe import flatten, to_tree
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +40,14 @@ def write_evidenced(questions: Iterable[sources.Evidenced], file: TextIO | None)
 
 
 class EvidencePipeline:
-    def __init__(self, config: EvidenceConfig, data: Mapping[str, Source], run: Path, cluster: Cluster) -> None:
-        """Reads and checks all input, and loads no weights."""
-        self.config, self.data, self.cluster = config, data, cluster
-        self.stages = Stages(run / EVIDENCE, cluster)
+    def __init__(
+        self, recipe: Recipe, data: Mapping[str, Source], digests: Mapping[str, str], cluster: Cluster, only: str | None
+    ) -> None:
+        """Reads and checks all input, and loads no weights. `only` names a generator to train alone."""
+        config = recipe.evidence
+        if only:
+            config = replace(config, sources=[name for name in config.sources if name == only], shared=None)
+        self.recipe, self.config, self.data, self.cluster = recipe, config, data, cluster
         self.trainings: dict[str, TextualTraining | FactualTraining] = {}
         for source in data.values() if "given" in config.sources else ():
             if not any(question.evidence for question in source):
@@ -46,28 +56,72 @@ class EvidencePipeline:
             self.trainings["textual"] = TextualTraining(config.textual, data["train"], data.get("dev", ()))
         if "factual" in config.sources:
             self.trainings["factual"] = FactualTraining(config.factual)
-        self.digests = {key: value for each in self.trainings.values() for key, value in each.digests.items()}
+        self.digests = {
+            **digests,
+            **{key: value for each in self.trainings.values() for key, value in each.digests.items()},
+        }
+        self.stages = {name: Stages(self._folder(name, self._inputs(name)), cluster) for name in self.trainings}
         self.generators: dict[str, Path] = {}
+        self.folders: set[Path] = set()
+        """Those that have been used."""
+
+    def _inputs(self, generator: str) -> dict[str, Any]:
+        """All that the generator depends on, with each file as its digest."""
+        keys = f"evidence.{generator}.", *(("data.train", "data.dev") if generator == "textual" else ())
+        settings = flatten(to_tree(self.recipe)) | self.digests
+        return {key: value for key, value in settings.items() if key.startswith(keys)}
+
+    def _folder(self, name: str, inputs: Mapping[str, Any]) -> Path:
+        if self.config.shared:
+            return Path(self.config.shared).expanduser() / f"{name}-{identity(inputs)}"
+        return Path(self.recipe.output).expanduser() / EVIDENCE
+
+    @contextmanager
+    def _turn(self, folder: Path) -> Iterator[None]:
+        """Be the one run that writes in the folder. All processes poll, so that none takes the wait for a hang."""
+        lock = FileLock(folder / LOCK, thread_local=False)
+
+        def take() -> bool:
+            folder.mkdir(parents=True, exist_ok=True)
+            with suppress(Timeout):
+                lock.acquire(timeout=1)
+                recover(folder)
+            return lock.is_locked
+
+        self.folders.add(folder)
+        try:
+            while not self.cluster.on_main(take):
+                log.warning("Waiting for another run, which is making %s", folder)
+            yield
+        finally:
+            lock.release()
 
     def train_generators(self) -> None:
-        self.cluster.on_main(lambda: recover(self.stages.root))
-        self.generators = {name: training.run(self.stages) for name, training in self.trainings.items()}
+        for name, training in self.trainings.items():
+            with self._turn(self.stages[name].root):
+                self.generators[name] = training.run(self.stages[name])
+
+    def reports(self) -> dict[str, Report]:
+        return {name: report for stages in self.stages.values() for name, report in stages.reports.items()}
 
     def questions(self, split: str) -> Iterable[Question]:
         """The split's questions with the recipe's evidence, to be read any number of times."""
         if not self.generators:
             return replace(self.data[split], evidence="given" in self.config.sources)
-        path, cluster = self.stages.root / f"{split}.jsonl", self.cluster
-        if not cluster.on_main(path.exists):
-            log.info("Making evidence for %s", split)
-            evidenced = sources.add_evidence(self.data[split], self._sources(split))
-            if cluster.is_main:
-                with written_aside(path) as aside, aside.open("w", encoding="utf-8") as file:
-                    write_evidenced(evidenced, file)
-            else:
-                write_evidenced(evidenced, None)
-            cluster.wait()
-        return Source(str(path))
+        inputs = {key: value for name in self.generators for key, value in self._inputs(name).items()}
+        inputs |= {"evidence.sources": self.config.sources, f"data.{split}": self.digests[f"data.{split}"]}
+        path, cluster = self._folder(split, inputs) / f"{split}.jsonl", self.cluster
+        with self._turn(path.parent):
+            if not cluster.on_main(path.exists):
+                log.info("Making evidence for %s", split)
+                evidenced = sources.add_evidence(self.data[split], self._sources(split))
+                if cluster.is_main:
+                    with written_aside(path) as aside, aside.open("w", encoding="utf-8") as file:
+                        write_evidenced(evidenced, file)
+                else:
+                    write_evidenced(evidenced, None)
+                cluster.wait()
+        return Source(str(path), layout=Layout(labels="from0"))
 
     def _sources(self, split: str) -> dict[str, sources.EvidenceSource]:
         found: dict[str, sources.EvidenceSource] = {
@@ -76,7 +130,7 @@ class EvidencePipeline:
         }
         textual = self.trainings.get("textual")
         if split == "train" and isinstance(textual, TextualTraining) and textual.config.folds > 1:
-            found["textual"] = textual.out_of_fold(self.stages)
+            found["textual"] = textual.out_of_fold(self.stages["textual"])
         return found
 
     def overlap(self, questions: Mapping[str, Iterable[Question]]) -> Report:

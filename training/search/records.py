@@ -1,0 +1,100 @@
+"""What a search leaves in its folder. All of it follows from the study, and any worker can write it again."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from mcreason.modeling.files import read_json, written_aside
+from mcreason.training.folder import SUMMARY
+from mcreason.training.recipe import from_flat, write_recipe
+from mcreason.training.search.jobs import SHARED_EVIDENCE, remove
+from mcreason.training.search.space import Space, settings_of
+
+TRIALS, BEST = "trials.jsonl", "best.yaml"
+STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
+
+
+def trial_folder(folder: Path, number: int) -> Path:
+    return folder / "trials" / f"{number:04d}"
+
+
+def score(trial: FrozenTrial) -> float | None:
+    """The best dev accuracy that it reached."""
+    if trial.state == TrialState.FAIL:
+        return None
+    return trial.value if trial.state == TrialState.COMPLETE else max(trial.intermediate_values.values(), default=None)
+
+
+def best(trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
+    complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
+    return max(complete, key=lambda trial: trial.value or 0, default=None)
+
+
+def describe(trial: FrozenTrial) -> dict[str, Any]:
+    failure = trial.user_attrs.get("failure") if trial.state == TrialState.FAIL else None
+    return {
+        "number": trial.number,
+        "state": STATES.get(trial.state, "running"),
+        "score": score(trial),
+        "params": settings_of(trial.params),
+        "evaluations": [value for _, value in sorted(trial.intermediate_values.items())],
+        "cause": failure and failure["kind"],
+        "error": failure and failure["message"],
+        "folder": trial.user_attrs.get("folder"),
+    }
+
+
+def update(folder: Path, trials: Sequence[FrozenTrial], settings: Mapping[str, Any]) -> None:
+    """Write the trials and the best recipe, and remove the weights of all trials that have ended but the best."""
+    with written_aside(folder / TRIALS) as aside:
+        aside.write_text("".join(json.dumps(describe(trial)) + "\n" for trial in trials), encoding="utf-8")
+    if leader := best(trials):
+        write_recipe(folder / BEST, from_flat({**settings, **settings_of(leader.params), "output": folder / "best"}))
+    for trial in trials:
+        if trial.state.is_finished():
+            place = trial_folder(folder, trial.number)
+            leftovers = [path.name for pattern in (".*.partial", ".*.old") for path in place.glob(pattern)]
+            remove(place, "checkpoints", *leftovers, *([] if trial is leader else ["model"]))
+            _show_in_tensorboard(folder / "tensorboard" / place.name, trial)
+
+
+def _show_in_tensorboard(folder: Path, trial: FrozenTrial) -> None:
+    if score(trial) is None or folder.exists():
+        return
+    from torch.utils.tensorboard import SummaryWriter
+
+    params = {key: "null" if value is None else value for key, value in trial.params.items()}
+    with written_aside(folder) as aside, SummaryWriter(str(aside)) as board:
+        board.add_hparams(params | {"state": STATES[trial.state]}, {"dev_accuracy": score(trial)}, run_name=".")
+
+
+def conclude(folder: Path, study: optuna.Study, space: Space, leader: FrozenTrial) -> None:
+    from mcreason.training.search import plots
+
+    scored = [(trial, value) for trial in study.trials if (value := score(trial)) is not None]
+    plots.progress(folder / "progress.png", [describe(trial) for trial in study.trials])
+    points = {
+        key: [(trial.params[key], value, trial.state == TrialState.PRUNED) for trial, value in scored]
+        for key in space.distributions
+    }
+    plots.importance(folder / "importance.png", space, points, importances(study))
+    if (summary := trial_folder(folder, leader.number) / SUMMARY).exists():
+        needed = {Path(path).name for path in read_json(summary).get("shared_evidence", ())}
+        shared = folder / SHARED_EVIDENCE
+        remove(shared, *(path.name for path in shared.glob("*/") if path.name not in needed))
+
+
+def importances(study: optuna.Study) -> dict[str, float]:
+    """Each setting's share, by PED-ANOVA. Pruned trials count, at their best score: they are the bad settings."""
+    scored = optuna.create_study(direction="maximize")
+    for trial in study.trials:
+        if (value := score(trial)) is not None:
+            scored.add_trial(optuna.create_trial(params=trial.params, distributions=trial.distributions, value=value))
+    if len({trial.value for trial in scored.trials}) < 2:
+        return {}
+    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+    return optuna.importance.get_param_importances(scored, evaluator=evaluator)

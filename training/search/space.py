@@ -1,0 +1,104 @@
+"""A search space: for each key of a recipe, its choices or its range. See docs/searching.md."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from optuna import Trial
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from mcreason.modeling.errors import UserError
+from mcreason.training.recipe import DEFAULTS, SECTIONS, check_keys, flatten, from_flat, locate, read_yaml, to_tree
+
+SAMPLERS = ("tpe", "random", "grid")
+MAX_GRID = 100_000
+MAX_CHOICES = 1000
+FIXED = {
+    "output": "each trial has a folder of its own",
+    "data.dev": "all trials must be scored on the same questions",
+    "data.dev_limit": "all trials must be scored on the same questions",
+    "data.test": "a search never reads it",
+}
+
+
+@dataclass
+class Space:
+    distributions: dict[str, BaseDistribution]
+    sampler: str
+
+    def suggest(self, trial: Trial) -> None:
+        """Draw what the trial does not have yet."""
+        for key, each in self.distributions.items():
+            if isinstance(each, CategoricalDistribution):
+                trial.suggest_categorical(key, each.choices)
+            elif isinstance(each, IntDistribution):
+                trial.suggest_int(key, each.low, each.high, step=each.step, log=each.log)
+            elif isinstance(each, FloatDistribution):
+                trial.suggest_float(key, each.low, each.high, step=each.step, log=each.log)
+
+    def grid(self) -> dict[str, list[Any]]:
+        grid: dict[str, list[Any]] = {}
+        for key, each in self.distributions.items():
+            if isinstance(each, CategoricalDistribution):
+                grid[key] = list(each.choices)
+            elif isinstance(each, IntDistribution | FloatDistribution) and each.step:
+                count = min(round((each.high - each.low) / each.step), MAX_GRID) + 1
+                grid[key] = [min(round(each.low + index * each.step, 12), each.high) for index in range(count)]
+            else:
+                raise UserError(f"a grid needs a list of choices for {key}, or a range with a `step`")
+            if math.prod(map(len, grid.values())) > MAX_GRID:
+                raise UserError(f"the grid is over the limit of {MAX_GRID:,} points. Use --sampler random or tpe.")
+        return grid
+
+
+def settings_of(params: Mapping[str, Any]) -> dict[str, Any]:
+    """A trial's parameters as a recipe takes them. Optuna has no lists, so it keeps those as JSON."""
+    return {key: json.loads(value) if isinstance(DEFAULTS[key], list) else value for key, value in params.items()}
+
+
+def load_space(name: str) -> Space:
+    path = locate(name, "spaces")
+    content = read_yaml(path)
+    if (sampler := content.pop("sampler", "tpe")) not in SAMPLERS:
+        raise UserError(f"{path}: the sampler must be one of {', '.join(SAMPLERS)}")
+    written = dict(_entries(content))
+    check_keys(written, f"in {path}")
+    try:
+        return Space({key: _distribution(key, value) for key, value in written.items()}, sampler)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+
+
+def _entries(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        yield from _entries(value, f"{key}.") if key in SECTIONS and isinstance(value, dict) else [(key, value)]
+
+
+def _checked(key: str, value: Any) -> Any:
+    """In the key's own type. YAML takes 5e-6 for text."""
+    return flatten(to_tree(from_flat({key: value})))[key]
+
+
+def _distribution(key: str, written: Any) -> BaseDistribution:
+    if key in FIXED:
+        raise UserError(f"{key} cannot be searched: {FIXED[key]}")
+    if isinstance(written, list) and 0 < len(written) <= MAX_CHOICES:
+        choices = [_checked(key, value) for value in written]
+        choices = [json.dumps(value) if isinstance(value, list) else value for value in choices]
+        return CategoricalDistribution(list(dict.fromkeys(choices)))
+    if not isinstance(written, dict) or not {"low", "high"} <= written.keys() <= {"low", "high", "log", "step"}:
+        raise UserError(
+            f"{key} needs a list of 1 to {MAX_CHOICES} choices, or a range: `low` and `high`, with `log` or `step`"
+        )
+    low, high, log = _checked(key, written["low"]), _checked(key, written["high"]), written.get("log", False)
+    if {type(low), type(high)} not in ({int}, {float}) or not isinstance(log, bool):
+        raise UserError(f"{key}: a range needs two numbers, and true or false for `log`. List other choices.")
+    try:
+        if isinstance(low, int):
+            return IntDistribution(low, high, log, int(str(written.get("step", 1))))
+        return FloatDistribution(low, high, log, float(written["step"]) if "step" in written else None)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{key}: {error}") from error

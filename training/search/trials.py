@@ -1,0 +1,230 @@
+"""A search, as one of its workers sees it: drawing trials, taking up those of dead workers, pruning and recording."""
+
+import logging
+import math
+import re
+import time
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import distribution_to_json
+from optuna.pruners import MedianPruner, NopPruner, SuccessiveHalvingPruner
+from optuna.samplers import BaseSampler, GridSampler, RandomSampler, TPESampler
+from optuna.storages import RDBStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from mcreason.modeling.errors import UserError
+from mcreason.modeling.files import read_json
+from mcreason.training.config import Recipe
+from mcreason.training.folder import SUMMARY, changes_between
+from mcreason.training.journal import read_metrics
+from mcreason.training.recipe import flatten, from_flat, to_tree
+from mcreason.training.search import records
+from mcreason.training.search.jobs import SHARED_EVIDENCE, Failure, Job, remove, show
+from mcreason.training.search.space import Space, settings_of
+from mcreason.training.search.storage import Locks
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+MARKER = "search.json"
+DEFAULT_TRIALS = 20
+PRUNERS = {
+    "median": lambda: MedianPruner(n_startup_trials=3),
+    "halving": lambda: SuccessiveHalvingPruner(min_resource=1, reduction_factor=2),
+    "none": NopPruner,
+}
+GIVE_UP_AFTER = {"refused": 3, "crashed": 3, "diverged": 5, "out of memory": 5}
+"""Trials that fail alike while none has scored. The last two depend more on what was drawn."""
+CHECK_SECONDS = 5.0
+
+
+@dataclass
+class Plan:
+    name: str
+    recipe: Recipe
+    """Its `output` is the search's folder."""
+    digests: dict[str, str]
+    space: Space
+    trials: int | None
+    pruner: str
+    seed: int
+
+
+class _Grid(GridSampler):
+    def after_trial(self, *arguments: Any, **options: Any) -> None:
+        """Optuna's would stop `Study.optimize`, which is not running."""
+
+
+class Search:
+    def __init__(self, plan: Plan, storage: RDBStorage, locks: Locks) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        self.plan, self.storage, self.locks = plan, storage, locks
+        self.folder = Path(plan.recipe.output).expanduser()
+        self.settings = flatten(to_tree(plan.recipe))
+        if plan.recipe.evidence.sources or "evidence.sources" in plan.space.distributions:
+            self.settings["evidence.shared"] = plan.recipe.evidence.shared or str(self.folder / SHARED_EVIDENCE)
+        self.total = plan.trials or DEFAULT_TRIALS
+        self.grid = None
+        if plan.space.sampler == "grid":
+            points = math.prod(map(len, (grid := plan.space.grid()).values()))
+            self.grid, self.total = _Grid(grid, plan.seed), min(plan.trials or points, points)
+            if self.total < (plan.trials or 0):
+                log.warning("The grid has only %d points, so that is the number of trials", points)
+        self.mine: dict[Job, optuna.Trial] = {}
+        self.pruned: set[Job] = set()
+        self._checked = time.monotonic()
+        self._table = f"{self.plan.name.encode().hex()[:200]}-study"
+        with locks.holding(self._table):
+            self.study = self._open()
+
+    def _open(self) -> optuna.Study:
+        plan = self.plan
+        terms = {f"the space of {key}": distribution_to_json(each) for key, each in plan.space.distributions.items()}
+        terms |= {"--sampler": plan.space.sampler, "--seed": str(plan.seed)}
+        settings = {key: value for key, value in self.settings.items() if key != "data.test"}
+        record: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "settings": settings,
+            "data": plan.digests,
+            "terms": terms,
+        }
+        options: dict[str, Any] = {"study_name": plan.name, "storage": self.storage}
+        study = optuna.create_study(**options, direction="maximize", load_if_exists=True)
+        before = study.user_attrs.get("mcreason")
+        if (before or record)["format_version"] > FORMAT_VERSION or (not before and study.trials):
+            raise UserError(f"the study {plan.name} is another program's, or has a newer format version. Set --name.")
+        if study.trials and self._left_nothing(study.trials):
+            log.info("Every trial of the earlier search failed, so it starts afresh")
+            optuna.delete_study(**options)
+            remove(self.folder, "trials", "tensorboard")
+            study, before = optuna.create_study(**options, direction="maximize"), None
+        if before and study.trials:
+            changes = changes_between(before["settings"], before["data"], settings, plan.digests)
+            changes += [
+                f"{key} differs" for key in before["terms"] | terms if before["terms"].get(key) != terms.get(key)
+            ]
+            if changes:
+                raise UserError(
+                    f"the study {plan.name} is another search, which is left as it is: {'; '.join(changes)}. "
+                    "Set output=NEW_FOLDER, and with --storage also --name, to start afresh."
+                )
+        else:
+            study.set_user_attr("mcreason", record)
+        study.pruner = PRUNERS[plan.pruner]()
+        return study
+
+    def _left_nothing(self, trials: list[FrozenTrial]) -> bool:
+        """Whether the search gave up or ended with only failures, and no worker is still at it."""
+        states = {trial.state for trial in trials}
+        if states != {TrialState.FAIL} and not _hopeless(trials):
+            return False
+        unfinished = [self._lock(trial.number) for trial in trials if not trial.state.is_finished()]
+        free = [name for name in unfinished if self.locks.take(name)]
+        for name in free:
+            self.locks.release(name)
+        return free == unfinished
+
+    def _lock(self, number: int) -> str:
+        return f"{self._table}-{number}"
+
+    def trials(self) -> list[FrozenTrial]:
+        return self.study.get_trials(deepcopy=False)
+
+    def progress(self) -> tuple[int, int]:
+        trials = self.trials()
+        if cause := _hopeless(trials):
+            raise UserError(f"every trial so far has failed in the same way, so the search stops: {cause}")
+        return sum(trial.state.is_finished() for trial in trials), max(self.total, len(trials))
+
+    def take(self) -> Job | None:
+        with self.locks.holding(self._table):
+            trials = self.trials()
+            running = (trial for trial in trials if trial.state == TrialState.RUNNING)
+            if orphan := next((trial for trial in running if self.locks.take(self._lock(trial.number))), None):
+                log.info("Taking up trial %d again", orphan.number)
+                self.study.sampler = self._sampler(orphan.number)
+                self.study.sampler.before_trial(self.study, orphan)  # its worker may have died before this
+                trial = optuna.Trial(self.study, orphan._trial_id)
+            elif len(trials) < self.total and self.locks.take(self._lock(len(trials))):
+                self.study.sampler = self._sampler(len(trials))
+                trial = self.study.ask()
+            else:
+                return None
+            self.plan.space.suggest(trial)
+        folder = records.trial_folder(self.folder, trial.number)
+        trial.set_user_attr("folder", str(folder))
+        settings = self.settings | settings_of(trial.params) | {"output": folder, "data.test": None}
+        job = Job(f"trial {trial.number}", from_flat(settings))
+        self.mine[job] = trial
+        return job
+
+    def _sampler(self, number: int) -> BaseSampler:
+        """Seeded for each trial, so that workers, and a resumed search, never repeat each other's draws."""
+        seed = (self.plan.seed * 1_000_003 + number) % 2**32
+        if self.plan.space.sampler == "tpe":
+            return TPESampler(seed=seed, n_startup_trials=5, constant_liar=True)
+        return self.grid or RandomSampler(seed)
+
+    def watch(self, job: Job) -> bool:
+        if time.monotonic() - self._checked > CHECK_SECONDS:
+            self.locks.check()
+            self._checked = time.monotonic()
+        trial = self.mine[job]
+        evaluations = [line for line in read_metrics(job.folder) if "dev_accuracy" in line]
+        # Evaluations are compared by their number, since the steps in an epoch depend on the batch size.
+        for number, line in enumerate(evaluations, 1):
+            if job not in self.pruned and number > trial.user_attrs.get("evaluations", 0):
+                with warnings.catch_warnings(action="ignore"):  # a dead worker may have reported it
+                    trial.report(line["dev_accuracy"], number)
+                if line["progress"] < 1 and trial.should_prune():
+                    self.pruned.add(job)
+                else:
+                    trial.set_user_attr("evaluations", number)
+        return job not in self.pruned
+
+    def finish(self, job: Job, failure: Failure | None) -> None:
+        goes_on, trial = self.watch(job), self.mine.pop(job)
+        with self.locks.holding(self._table):
+            if not goes_on:
+                told = self.study.tell(trial, state=TrialState.PRUNED)
+            elif failure:
+                trial.set_user_attr("failure", failure._asdict())
+                told = self.study.tell(trial, state=TrialState.FAIL)
+            else:
+                told = self.study.tell(trial, read_json(job.folder / SUMMARY)["dev_accuracy"])
+            self.locks.release(self._lock(trial.number))
+            records.update(self.folder, self.trials(), self.settings)
+        outcome = f"failed ({failure.message})" if failure and goes_on else f"{records.score(told):.1%}"
+        log.info("Trial %d: %s%s: %s", told.number, "" if goes_on else "pruned at ", outcome, show(trial.params))
+
+    def conclude(self) -> FrozenTrial:
+        """Write all records, and return the best trial."""
+        with self.locks.holding(self._table):
+            trials = self.trials()
+            records.update(self.folder, trials, self.settings)
+            best = records.best(trials)
+            if best is None:
+                raise UserError(f"no trial finished. The last failed: {_cause(trials[-1].user_attrs)}")
+            records.conclude(self.folder, self.study, self.plan.space, best)
+        return best
+
+
+def _cause(attributes: Mapping[str, Any]) -> str:
+    return str(attributes.get("failure", {}).get("message"))
+
+
+def _hopeless(trials: list[FrozenTrial]) -> str | None:
+    ended = [trial for trial in trials if trial.state.is_finished()]
+    failures = [Failure(**trial.user_attrs["failure"]) for trial in ended if trial.state == TrialState.FAIL]
+    if not failures or len(failures) < max(len(ended), GIVE_UP_AFTER[failures[0].kind]):
+        return None
+    if any(trial.intermediate_values for trial in trials if not trial.state.is_finished()):
+        return None
+    ways = {re.sub(r"\d+", "", message) if kind in ("refused", "crashed") else kind for kind, message in failures}
+    return failures[-1].message if len(ways) == 1 else None
