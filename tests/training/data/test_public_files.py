@@ -85,3 +85,11 @@ def test_the_catalog_has_the_published_checksums(public_data, name):
     files = DATA_SETS[name].files
     found = {split: hashlib.sha256((public_data / name / files[split]).read_bytes()).hexdigest() for split in files}
     assert found == DATA_SETS[name].sha256
+
+
+def test_logiqa2_has_its_reasoning_types(public_data):
+    path = public_data / "logiqa2/dev.txt"
+    types = [json.loads(line).get("type") or {} for line in path.read_text(encoding="utf-8").strip().split("\n")]
+    expected = [tuple(name for name, flag in each.items() if flag) for each in types]
+    assert [question.fields.get("type", ()) for question in read_questions(path)] == expected
+    assert max(map(len, expected)) > 1

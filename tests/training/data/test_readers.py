@@ -7,6 +7,7 @@ import pytest
 from mcreason.modeling.errors import UserError
 from mcreason.modeling.question import Question
 from mcreason.training.data import rows
+from mcreason.training.data.layout import Layout
 from mcreason.training.data.readers import data_set_of, read_questions
 
 OPTIONS = ["red", "green", "blue", "grey"]
@@ -148,20 +149,22 @@ def without(key):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        (lines(OWN | {"label": 4}), "out of range"),
-        (lines(OWN | {"label": -1}), "out of range"),
-        *[(lines(OWN | {"label": label}), "whole number") for label in (True, 1.5, "1", "B", [1], float("nan"))],
-        *[(lines(OWN | {"options": value}), "list of texts") for value in ("xy", ["x", 2], {"a": "x"}, None)],
+        *[(lines(OWN | {"label": label}), "out of range") for label in (5, -1, -2)],
+        *[(lines(OWN | {"label": label}), "not the index, letter or text") for label in (True, 1.5, [1, 2], "A, C")],
+        (lines(OWN | {"label": "B"}), "can only be an option's letter, but the label 2 at line 1"),
+        *[(lines(OWN | {"options": value}), "list of texts") for value in ("xy", 3, None, "[x, y]")],
+        (lines(OWN | {"options": ["x", ["y"]]}), "an option must be text"),
+        (lines(OWN | {"options": {"red": "x", "blue": "y"}}), "letters or numbers"),
+        (lines(OWN | {"options": list("x" * 65)}), "2 to 64 options"),
         (lines(OWN | {"options": ["x"]}), "2 to 64 options"),
-        (lines(OWN | {"options": ["x", "y", " "]}), "options is empty"),
-        (lines(OWN | {"context": ["x"]}), "context must be text"),
+        (lines(OWN | {"options": ["x", " ", "y"]}), "options is empty"),
+        (lines(OWN | {"context": {"x": "y"}}), "context must be text"),
         (lines(OWN | {"id": True}), "id must be text"),
-        (lines(OWN | {"evidence": [1]}), "list of texts"),
+        (lines(OWN | {"evidence": [[1]]}), "evidence must be text"),
         (lines(OWN | {"context": "", "question": ""}), "question is empty"),
         (lines(without("question")), "no 'question'"),
-        (lines(without("label") | {"answer": 0}), "'answer' may hold the answer"),
-        (lines(OWN | {"label": None, "Gold": "B"}), "'gold' may hold the answer"),
-        (lines(without("context") | {"passage": "Owls."}), "'passage' may hold the passage"),
+        (lines(without("label") | {"final_answer": 0}), "'final_answer' may hold the answer.*data.columns.label"),
+        (lines(OWN | {"Gold": "B"}), "'label' .2. and 'gold' .'B'. name different options.*data.columns.label"),
         (lines(OWN | {"option_e": "pink"}), "'option_e' may hold an option"),
         (lines(OWN | {"Label": 1}), "'label' is there twice"),
         (lines([OWN]), "must be a JSON object"),
@@ -170,7 +173,9 @@ def without(key):
         ('{"question": ' + "[" * 100_000, "nested too deeply"),
         ('{"label": ' + "9" * 5000 + "}", "too many digits"),
         (lines(OWN | {"context": "x" * 1_000_001}), "limit is 1,000,000"),
-        ("x" * (rows.MAX_LINE + 1), "longer than the limit"),
+        (lines(OWN | {"note": "x" * (rows.MAX_LINE + 1)}), "longer than the limit"),
+        ('{"label": 1, "label": 2}', "'label' is there twice"),
+        (lines(OWN | dict.fromkeys(map("x{}".format, range(2000)))), "limit of 2,000"),
     ],
     ids=lambda value: value[:24],
 )
@@ -185,23 +190,28 @@ def test_a_bad_line_is_named(read, row, cause):
         *[(empty, "holds no questions") for empty in ("", "\ufeff\n \n", "[]", HEADER)],
         ("Dear reader,\nhello", "line 1: this is not JSON"),
         (lines(OWN).encode() + lines(OWN).encode("cp1252"), "line 2: this is not UTF-8"),
-        (lines(OWN).encode("utf-16"), "line 1: this is not UTF-8"),
+        (lines(OWN).encode("utf-16-le"), "line 1: this is not UTF-8"),
+        (lines(OWN).encode("utf-32"), "line 1: this is not UTF-8"),
+        ("x" * (rows.MAX_LINE + 1), "line 1: the line is longer than the limit"),
         (b'[\n{"question":\n"\xff"}]', "line 3: this is not UTF-8"),
         ("\n[\n" + lines(OWN) + lines(OWN) + "]", "line 4: this is not valid JSON"),
         ("[" * 100_000, "line 1: the JSON is nested too deeply"),
         ("[1, 2]", "record 1: a row must be a JSON object"),
-        (json.dumps([RECLOR, RECLOR | {"label": 4}]), "record 2: label 4 is out of range"),
-        (lines(COMMONSENSE | {"answerKey": "E"}), "line 1: the label 'E' is not one of"),
-        (lines(COMMONSENSE | {"question": {"stem": STEM, "choices": CHOICES * 2}}), "line 1: two choices"),
-        (lines(COMMONSENSE, OWN), "line 2: 'question' must hold"),
-        (logiqa() + logiqa(answer="e"), "line 10: the label 'e' is not one of"),
+        (json.dumps([RECLOR, RECLOR | {"label": 5}]), "record 2: the label 5 in 'label' is out of range"),
+        (lines(COMMONSENSE | {"answerKey": "E"}), "line 1: the label 'E' in 'answerkey' is not"),
+        (
+            lines(COMMONSENSE | {"question": {"stem": STEM, "choices": CHOICES * 2}}),
+            "line 1: two options have the same label",
+        ),
+        (lines(COMMONSENSE, OWN), "line 2: the label 2 in 'label' may be"),
+        (logiqa() + logiqa(answer="e"), "line 10: the label 'e' in 'answer' is not"),
         (logiqa(["A.x", "B.y", "C.z"]) + logiqa(), "line 2: a LogiQA record"),
         (logiqa() + logiqa(["A.x"]), "line 10: a LogiQA record"),
         (HEADER + CSV_ROW.replace("is blue", "is\nblue") + CSV_ROW[:-3], "line 4: the row has 7 cells"),
         (HEADER + CSV_ROW.replace("red", "red,dark"), "line 2: the row has 9 cells"),
         (HEADER + CSV_ROW.replace('out."', "out.") + CSV_ROW, "line 2: this is not valid CSV"),
-        (HEADER + CSV_ROW.replace(",2\n", ",1.5\n"), "line 2: the label must be"),
-        (HEADER.replace("label", "answer") + CSV_ROW, "line 2: 'answer' may hold the answer"),
+        (HEADER + CSV_ROW.replace(",2\n", ",1.5\n"), "line 2: the label '1.5' in 'label' is not"),
+        (HEADER.replace("label", "answer") + CSV_ROW, "line 2: the label '2' in 'answer' may be"),
         (HEADER.replace("id", "Label") + CSV_ROW, "line 1: two columns have the same name"),
         (CSV_ROW + HEADER + CSV_ROW, "line 1: this row is above the header"),
     ],
@@ -212,17 +222,6 @@ def test_a_bad_file_is_named(read, content, message):
         read(content)
 
 
-def test_an_oversized_array_is_refused(read, monkeypatch):
-    monkeypatch.setattr(rows, "MAX_DOCUMENT", 1000)
-    with pytest.raises(UserError, match="Save it as JSON Lines"):
-        read(json.dumps([OWN] * 10, indent=1))
-
-
-def test_an_array_may_be_longer_than_a_line(read, monkeypatch):
-    monkeypatch.setattr(rows, "MAX_LINE", 100)
-    assert read(json.dumps([OWN] * 10)) == [EXPECTED] * 10
-
-
 def test_a_missing_file_and_a_folder(tmp_path):
     with pytest.raises(UserError, match="absent.json does not exist"):
         list(read_questions(tmp_path / "absent.json"))
@@ -230,13 +229,48 @@ def test_a_missing_file_and_a_folder(tmp_path):
         data_set_of(tmp_path)
 
 
-def test_an_unused_field_is_reported_once(read, caplog):
-    assert read(lines(OWN, OWN | {"topic": "paint"}, OWN | {"topic": "art"})) == [EXPECTED] * 3
+def test_other_fields_are_kept_to_group_by(read, caplog):
+    extra = {
+        "Topic": " paint ",
+        "year": 2020.0,
+        "hard": False,
+        "tags": ["a", 3, "a"],
+        "type": {"Two Step": True, "Analogy": False},
+        "blank": "",
+        "deep": {"a": {"b": 1}},
+    }
+    [question] = read(lines(OWN | extra))
+    assert question == EXPECTED and not caplog.records
+    kept = {"topic": ("paint",), "year": ("2020",), "hard": ("false",), "tags": ("a", "3"), "type": ("Two Step",)}
+    assert question.fields == kept
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        (without("context") | {"lesetext": "Every owl here is grey."}, "'lesetext' may hold the passage"),
+        (OWN | {"passage": "Another."}, "'context' and 'passage' may each hold the passage"),
+        (OWN | {"prompt": "Choose"}, "'prompt' may hold the passage or a part of the question"),
+        (without("label") | {"lösung": "C"}, "'lösung' may hold the answer"),
+        (OWN | {"answer": "Because it is."}, "so the answer is taken from label"),
+        (OWN | {"distractor": "pink"}, "'distractor' may hold an option"),
+        ({"question": "Why?", "a": "x", "b": "y", "d": "z"}, "'d' may hold an option"),
+    ],
+)
+def test_a_field_that_may_hide_a_part_is_reported_once(read, caplog, row, words):
+    assert len(read(lines(row, row))) == 2
     [warning] = caplog.messages
-    assert "line 2: the field 'topic' is not used" in warning
+    assert "line 1: " in warning and words in warning and "data.columns." in warning
 
 
-@pytest.mark.parametrize("start", [lines(OWN), HEADER + CSV_ROW, logiqa()])
+def test_our_own_shape_is_taken_as_written(read, caplog):
+    row = {"qid": "x", "question": " Why? ", "options": ["A. x ", "B. y"], "label": 0, "score": float("nan")}
+    assert read(lines(row)) == [Question("1", "", " Why? ", ("A. x ", "B. y"), 0)]
+    assert "data.prefixes=remove" in caplog.text
+    assert read(lines(row), layout=Layout(prefixes="remove"))[0].options == ("x ", "y")
+
+
+@pytest.mark.parametrize("start", [lines(OWN | {"label": "C"}), HEADER + CSV_ROW[:-2] + "C\n", logiqa()])
 def test_a_question_comes_before_the_rest_is_read(write, start):
     questions = read_questions(write(start.encode() + b"\xff"))
     assert next(questions) == EXPECTED
@@ -246,7 +280,7 @@ def test_a_question_comes_before_the_rest_is_read(write, start):
 
 def test_reading_needs_no_heavy_library():
     code = (
-        "import sys; from mcreason.training.data import download, readers, submissions;"
-        "sys.exit(bool({'torch', 'datasets', 'transformers'} & set(sys.modules)))"
+        "import sys; from mcreason.training.data import arrow, sources, submissions, workbooks;"
+        "sys.exit(bool({'torch', 'datasets', 'transformers', 'pandas'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,59 @@
+import json
+
+import pytest
+
+from support import command
+
+EXAM = f"""No;Passage;Question;A;B;C;Answer;Topic
+1;Owls hunt.;Who hunts?;owls;larks;wrens;1;birds
+2;Owls hunt.;Who sleeps?;owls;larks;wrens;3;birds
+3;owls  hunt.;Who hunts?;larks;wrens;owls;3;birds
+4;Owls hunt.;Who sleeps?;owls;larks;wrens;2;birds
+4;{"The door is open. " * 40};What is open?;door;door;;1;doors
+6;;What is wet?;rain;sand;;;weather
+7;;What is dry?;rain;sand;;1;weather
+"""
+OTHER = [
+    {"context": "Owls hunt.", "question": "Who sleeps?", "choices": ["wrens", "larks", "owls"], "answer": 1},
+    {"question": "What is hot?", "choices": ["rain", "sand"], "answer": 1},
+]
+
+
+@pytest.fixture
+def check(tmp_path, backbone):
+    (tmp_path / "exam.csv").write_text(EXAM)
+    (tmp_path / "other.json").write_text(json.dumps(OTHER))
+    words = tmp_path / "exam.csv", "--against", tmp_path / "other.json", f"model.backbone={backbone()}"
+    return lambda *more: command("data", "check", *words, "model.max_length=64", *more)
+
+
+def test_the_report(check):
+    report = json.loads(check("--json"))
+    counts = {"count": 7, "labelled": 6, "with_passage": 5, "passages": 2, "repeated_ids": 1, "with_repeated_option": 1}
+    assert {key: report[key] for key in counts} == counts
+    assert report["options"] == {"2": 3, "3": 4}
+    assert (report["labels"], report["majority_accuracy"]) == ({"0": 3, "1": 1, "2": 2}, 0.5)
+    assert report["duplicates"] == {"count": 2, "ids": ["3", "4"]}
+    assert report["conflicts"] == {"count": 1, "ids": ["4"]}
+    assert (report["overlap"]["questions"], report["overlap"]["passages"]) == (2, 4)
+    assert report["cut"]["parts"] == {"passage": 1, "question": 0, "option": 0, "evidence": 0}
+    assert report["read"]["columns"] == {
+        "id": ["no"],
+        "context": ["passage"],
+        "question": ["question"],
+        "options": ["a", "b", "c"],
+        "label": ["answer"],
+        "other": ["topic"],
+    }
+
+
+def test_the_report_in_words(check):
+    text = check("data.columns.id=No")
+    assert "'answer' is an index counted from 1, going by the label '3' at line 3" in text
+    assert "majority 50.0%" in text and "2 are in" in text and "1 (14.3%) at 64 tokens" in text
+    assert "0 (0.0%) at 500 tokens" in check("model.max_length=500")
+
+
+def test_the_rest_comes_without_a_tokenizer(check, tmp_path):
+    text = check(f"model.backbone={tmp_path}")
+    assert "majority 50.0%" in text and "not counted: cannot load the backbone" in text

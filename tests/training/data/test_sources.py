@@ -1,0 +1,153 @@
+import gzip
+import io
+import json
+import os
+import sys
+import tracemalloc
+from collections import deque
+from dataclasses import replace
+
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+
+from mcreason.modeling.errors import UserError
+from mcreason.training.data import pipes
+from mcreason.training.data.layout import Columns, Layout
+from mcreason.training.data.sources import Source
+from support import command, json_lines
+
+TABLE = b"question,A,B,answer\nWho?,x,y,1\nWhy?,x,y,2\n"
+ROWS = [{"question": "Who?", "choices": ["x", "y", "z"], "answer": 1}]
+
+
+def as_parquet(table):
+    file = io.BytesIO()
+    parquet.write_table(table, file, compression="zstd")
+    return file.getvalue()
+
+
+def answers(source):
+    return [(question.question, question.label) for question in source]
+
+
+@pytest.fixture
+def stdin(monkeypatch):
+    return lambda content: monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+
+
+PARQUET = as_parquet(pa.table({"question": ["Who?", "Why?"], "choices": [["x", "y"]] * 2, "answer": [1, 2]}))
+
+
+@pytest.mark.parametrize("content", [TABLE, gzip.compress(TABLE), PARQUET], ids=["CSV", "gzip", "Parquet"])
+def test_a_pipe_can_be_read_again(stdin, content):
+    stdin(content)
+    read, write = os.pipe()
+    with open(write, "wb") as pipe:
+        pipe.write(content)
+    with open(read):
+        for source in Source("-"), Source(f"/dev/fd/{read}"):
+            assert source.is_pipe()
+            assert answers(source) == answers(source) == [("Who?", 0), ("Why?", 1)]
+            assert answers(replace(source, limit=1)) == [("Who?", 0)]
+
+
+def test_messages_name_standard_input(stdin, monkeypatch):
+    stdin(TABLE + b"How?,x,y,7\n")
+    with pytest.raises(UserError, match="^standard input, line 4: "):
+        list(Source("-"))
+    stdin(TABLE)
+    monkeypatch.setattr(pipes, "MAX_BYTES", 10)
+    with pytest.raises(UserError, match="^standard input is longer than the limit"):
+        list(Source("-"))
+
+
+def test_commands_take_the_layout(tmp_path):
+    (path := tmp_path / "exam.csv").write_text("Frage;eins;zwei;drei;Lösung\nWer?;x;y;z;1\n", encoding="utf-8")
+    names = "data.columns.question=Frage", "data.columns.options=[eins,zwei,drei]", "data.columns.label=Lösung"
+    [row] = json_lines(command("data", "show", path, *names, "data.labels=from1"))
+    assert row == {"id": "1", "context": "", "question": "Wer?", "options": ["x", "y", "z"], "label": 0}
+
+
+def test_a_named_data_set_ignores_the_layout(tmp_path, monkeypatch):
+    monkeypatch.setenv("MCREASON_CACHE", str(tmp_path))
+    (path := tmp_path / "data/reclor/val.json").parent.mkdir(parents=True)
+    path.write_text(json.dumps([{"question": "Who?", "answers": ["x", "y"], "label": 1}]))
+    for name in "reclor:dev", "logic:dev":
+        plain = list(Source(name, 5))
+        assert list(Source(name, 5, layout=Layout(columns=Columns(question="Frage"), labels="from1"))) == plain
+        assert list(Source(name, 5, layout=Layout(labels="ignore"))) == [replace(q, label=None) for q in plain]
+
+
+def test_a_file_that_has_changed_is_decided_anew(tmp_path):
+    (path := tmp_path / "exam.csv").write_bytes(TABLE)
+    source = Source(str(path))
+    assert answers(source)[0] == ("Who?", 0)
+    path.write_bytes(TABLE.replace(b"2\n", b"0\n\n"))
+    assert answers(source)[0] == ("Who?", 1)
+
+
+def test_a_folder_laid_out_as_a_hub_repository(tmp_path, monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    card = "---\nconfigs:\n"
+    for config, kind in {"letters": "parquet", "digits": "parquet", "table": "csv"}.items():
+        card += f"- config_name: {config}\n  data_files:\n  - split: test\n    path: {config}.{kind}\n"
+    for name in "exam", "table", "script":
+        (tmp_path / name).mkdir()
+    (tmp_path / "exam/README.md").write_text(card.partition("- config_name: table")[0] + "---\n")
+    for config, classes in {"letters": "ABC", "digits": "123"}.items():
+        rows = datasets.Dataset.from_list([ROWS[0] | {"level": 1}, ROWS[0] | {"answer": -1, "level": 0}])
+        rows = rows.cast_column("answer", datasets.ClassLabel(names=list(classes)))
+        rows = rows.cast_column("level", datasets.ClassLabel(names=["easy", "hard"]))
+        rows.to_parquet(file := tmp_path / f"exam/{config}.parquet")
+        for name in f"hf:{tmp_path}/exam:{config}:test", str(file):
+            assert [(q.label, q.fields["level"]) for q in Source(name)] == [(1, ("hard",)), (None, ("easy",))]
+
+    (tmp_path / "table/test.csv").write_text("question,A,B,C,answer\nWho?,x,y,None,A\n")
+    assert [q.options for q in Source(f"hf:{tmp_path}/table:test")] == [("x", "y", "None")]
+
+    (tmp_path / "script/script.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    for name in "exam:letters:train", "exam:test", "script:test":
+        with pytest.raises(UserError, match="cannot be loaded"):
+            list(Source(f"hf:{tmp_path}/{name}"))
+    assert not (tmp_path / "ran").exists()
+    with pytest.raises(UserError, match="must be hf:OWNER/NAME:SPLIT"):
+        list(Source("hf:exam"))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: gzip.compress(TABLE + (b" " * 9999 + b"\n") * 3000), "unpacks to over the limit of 500 times"),
+        (lambda: gzip.compress(TABLE)[:-12], "is a damaged gzip file"),
+        (lambda: gzip.compress(PARQUET), "is packed twice"),
+        (lambda: PARQUET[:-9], "is a damaged Parquet file"),
+        (lambda: as_parquet(pa.table({"question": ["x" * 9_000_000]})), "longer than the limit"),
+        (lambda: b"\xd0\xcf\x11\xe0" + bytes(99), "old .xls workbook"),
+        (lambda: TABLE.decode().encode("utf-16")[:-1] + b"\xd8\xff", "not UTF-8"),
+        (lambda: b'{"questions": [' * 9 + json.dumps(ROWS[0]).encode() + b"]}" * 9, "nested more than 8 deep"),
+    ],
+)
+def test_a_file_that_is_damaged_or_past_a_limit(tmp_path, make, message):
+    (path := tmp_path / "exam").write_bytes(make())
+    with pytest.raises(UserError, match=message):
+        list(Source(str(path)))
+
+
+@pytest.mark.parametrize("format", ["array", "CSV"])
+def test_memory_does_not_grow_with_the_file(tmp_path, format):
+    def peak(count):
+        rows = [ROWS[0] | {"context": "word " * 2000}] * count + [ROWS[0] | {"answer": 0}]
+        table = "context,question,A,B,answer\n" + "".join(
+            f"{row.get('context')},Who?,x,y,{row['answer']}\n" for row in rows
+        )
+        (path := tmp_path / "exam").write_text(json.dumps(rows, indent=1) if format == "array" else table)
+        tracemalloc.start()
+        deque(Source(str(path)), maxlen=0)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(500) < 1.5 * peak(50)

@@ -1,0 +1,112 @@
+"""What one cell or JSON value holds. A value that cannot be used raises `ValueError`."""
+
+import ast
+import json
+import re
+import reprlib
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+
+_LITERAL_PART = re.compile(
+    r"""(?P<item>'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|\d[\d.]*+)(?P<gap>\s++(?=['"\d-]))?"""
+    r"|\barray(?=\()|,\s*+dtype=[^)]{1,20}"
+)
+_NUMBER = re.compile(r"[-+]?\d{1,18}([.,]0{1,2}|\.0+)?")
+_MAX_LITERAL = 2_000_000
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands in for a value that was lost or is invalid, which matters only if the question needs it."""
+
+    what: str
+
+
+class ClassName(str):
+    """The name of a value of the Hub's `ClassLabel` type."""
+
+    names: list[str]
+
+
+def shown(value: Any) -> str:
+    return value.what if isinstance(value, Unreadable) else reprlib.repr(value)
+
+
+def is_empty(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value or value.isspace()
+    # A data frame's gaps are NaN.
+    return value is None or (isinstance(value, list | dict) and not value) or value != value
+
+
+def text(value: Any, name: str) -> str:
+    if isinstance(value, str):
+        try:
+            value.isascii() or value.encode()
+        except UnicodeEncodeError:
+            raise ValueError(f"{name} holds an escape that is only half of a character") from None
+        return value
+    if is_empty(value):
+        return ""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    if isinstance(value, datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, int | Decimal | date | time):
+        return str(value)
+    raise ValueError(f"{name} must be text, not {shown(value)}")
+
+
+def whole_number(value: Any) -> int | None:
+    """Data frames write 2.0 once a column has a gap."""
+    if isinstance(value, str):
+        return int(re.split("[.,]", value)[0]) if _NUMBER.fullmatch(value.strip()) else None
+    if type(value) is int or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    return None
+
+
+def lower_keys(mapping: Mapping[Any, Any]) -> dict[str, Any]:
+    lowered: dict[str, Any] = {}
+    for key, value in mapping.items():
+        if (name := str(key).strip().lower()) in lowered:
+            raise ValueError(f"the key {shown(name)} is there twice")
+        lowered[name] = value
+    return lowered
+
+
+def unpacked(value: Any) -> Any:
+    """A list or a mapping that JSON, Python or NumPy wrote into a cell. Anything else comes back as it is."""
+    if not isinstance(value, str) or len(value) > _MAX_LITERAL:
+        return value
+    cell = value.strip()
+    if cell[:1] + cell[-1:] not in ("[]", "{}", "()"):
+        return value
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # NumPy puts no commas between items, and Python would join such texts into one.
+        literal = ast.literal_eval(_LITERAL_PART.sub(lambda part: (part["item"] or "") + "," * bool(part["gap"]), cell))
+        if isinstance(literal, list | tuple | dict):
+            return list(literal) if isinstance(literal, tuple) else literal
+    return value
+
+
+def groups(value: Any) -> tuple[str, ...]:
+    """The values that a field gives a question to be grouped by; none if it is nested deeper than a list."""
+    value = unpacked(value)
+    if isinstance(value, dict):
+        flags = all(flag is None or isinstance(flag, bool) for flag in value.values())
+        value = [name for name, flag in value.items() if flag] if flags else []
+    items = value if isinstance(value, list) else [value]
+    try:
+        texts = [str(item).lower() if isinstance(item, bool) else text(item, "a field").strip() for item in items]
+    except ValueError:
+        return ()
+    return tuple(dict.fromkeys(filter(None, texts)))

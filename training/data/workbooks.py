@@ -1,0 +1,160 @@
+"""The rows of an Excel workbook, with each cell as the sheet shows it."""
+
+import logging
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import date, time, timedelta
+from decimal import ROUND_HALF_UP, Context, Decimal
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import openpyxl
+from openpyxl.utils.cell import coordinate_to_tuple
+from openpyxl.utils.escape import unescape
+
+from mcreason.modeling.errors import UserError
+from mcreason.training.data.layout import Layout
+from mcreason.training.data.nesting import choose_lists
+from mcreason.training.data.rows import MAX_FIELDS, MAX_PACKING, SMALL, BadRow, Row
+from mcreason.training.data.tables import Cells, has_header, table_rows
+from mcreason.training.data.values import Unreadable, text
+
+MAX_UNPACKED = 500_000_000
+MAX_ROWS = 1_048_576
+"""Excel's own limit."""
+
+log = logging.getLogger(__name__)
+
+_MERGE = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]{1,3}\d{1,7}):([A-Z]{1,3}\d{1,7})"')
+_NO_RESULT = re.compile(
+    rb'<c r="([A-Z]{1,3}\d{1,7})"(?![^<>]*t="str")[^<>]*><f\b[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
+)
+_DIGITS = re.compile(r'((?:"[^"]*"|\\.|[_*].|\[[^\]]*\]|[^#0?"\\\[_*])*+)([#0,]+)(?:\.([0#]+))?([^#0?]*)')
+_DECORATION = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].')
+_NO_YEAR = re.compile(r"d+[-/. ]m+|m+[-/. ]d+")
+
+
+class _Marks(NamedTuple):
+    merged: dict[tuple[int, int], int]
+    """The last row of each merged range, by the row and column of its first cell."""
+    uncomputed: set[tuple[int, int]]
+
+
+def workbook_rows(path: Path, layout: Layout, name: str) -> Iterator[Row]:
+    try:
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+            _check_archive(archive, path.stat().st_size, name)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # about styles and extensions, none of which is read
+                book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+            with closing(book):
+                for sheet in _chosen(book, layout, name):
+                    with archive.open(sheet._worksheet_path) as source:
+                        marks = _marks(source)
+                    yield from table_rows(_cells(sheet, marks, name), layout, "sheet")
+    except (BadRow, UserError):
+        raise
+    except Exception as error:  # openpyxl lets through whatever a damaged part causes
+        raise UserError(f"{name} is a damaged workbook ({str(error)[:200]}). Save it again from Excel.") from error
+
+
+def _check_archive(archive: zipfile.ZipFile, packed: int, name: str) -> None:
+    if "xl/workbook.xml" not in archive.namelist():
+        raise UserError(f"{name} is a zip file but no .xlsx workbook. Unpack it, or save it as .xlsx or CSV.")
+    # zipfile reads no further than the size that an entry declares.
+    size = sum(entry.file_size for entry in archive.infolist() if not entry.filename.startswith("xl/media/"))
+    if size > min(MAX_UNPACKED, max(SMALL, MAX_PACKING * packed)):
+        raise UserError(
+            f"{name} unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED:,} or {MAX_PACKING} times its size. "
+            "Save it as CSV."
+        )
+
+
+def _chosen(book: Any, layout: Layout, name: str) -> list[Any]:
+    sheets = book.worksheets
+    for sheet in sheets:
+        sheet.reset_dimensions()  # some programs write wrong ones, which would hide rows
+    if layout.sheet in (None, "*"):
+        sheets = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
+        tables = [sheet for sheet in sheets if has_header(_cells(sheet, _Marks({}, set()), None), layout)]
+        sheets = tables or sheets[:1]
+    try:
+        return [book[title] for title in choose_lists([sheet.title for sheet in sheets], layout.sheet)]
+    except ValueError as error:
+        raise UserError(f"{name}: of its sheets, {error}.") from error
+
+
+def _marks(source: Any) -> _Marks:
+    """openpyxl tells neither of these when it streams, and merged ranges come after the last row."""
+    marks, held = _Marks({}, set()), b""
+    while piece := source.read(1 << 20):
+        held = held[-(1 << 14) :] + piece
+        for first, last in _MERGE.findall(held) if b"mergeCell" in held else ():
+            marks.merged[coordinate_to_tuple(first.decode())] = coordinate_to_tuple(last.decode())[0]
+        if b"<f" in held:
+            marks.uncomputed.update(coordinate_to_tuple(cell.decode()) for cell in _NO_RESULT.findall(held))
+    return marks
+
+
+def _cells(sheet: Any, marks: _Marks, name: str | None) -> Iterator[Cells]:
+    """A cell that is merged downward is repeated in each of its rows. Warns only if it is given the file's name."""
+    spread: dict[int, tuple[int, Any]] = {}
+    for number, row in enumerate(sheet.iter_rows(), start=1):
+        place = f"sheet {sheet.title!r}, row {number}"
+        if number > MAX_ROWS:
+            raise BadRow(place, f"the sheet has more rows than the limit of {MAX_ROWS:,}")
+        values: list[Any] = []
+        for column, cell in enumerate(row[:MAX_FIELDS], start=1):
+            values.append("" if cell.value is None else _shown(cell))
+            if (number, column) in marks.uncomputed:
+                values[-1] = Unreadable("a formula that was saved without its result (save the file from Excel)")
+            if name and isinstance(cell.value, date) and _NO_YEAR.fullmatch(cell.number_format):
+                cause = "is a date, read as %s. If it was typed as a fraction or a range, format it as text"
+                log.warning(f"%s, %s: column %d {cause}.", name, place, column, values[-1])
+                name = None
+            if last := marks.merged.get((number, column)):
+                spread[column] = last, values[-1]
+        spread = {column: held for column, held in spread.items() if held[0] >= number}
+        # A row with nothing of its own is only the lower part of a tall one.
+        if any(value != "" for value in values):
+            for column, (_, value) in spread.items():
+                values += [""] * (column - len(values))
+                values[column - 1] = value
+            while values[-1] == "" and len(values) > 1:
+                values.pop()
+            yield place, values
+
+
+def _shown(cell: Any) -> str | Unreadable:
+    value = cell.value
+    if cell.data_type == "e":
+        return Unreadable(f"Excel's error {value}")
+    if isinstance(value, str):
+        return unescape(value).replace("\r\n", "\n") if "_x" in value or "\r" in value else value
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, time | timedelta):
+        return str(value) if "s" in cell.number_format else str(value).removesuffix(":00")
+    return _number(value, cell.number_format) if isinstance(value, int | float) else text(value, "a cell")
+
+
+def _number(value: float, format: str) -> str:
+    """Excel stores `50%`, `$1.50` and `1/2` as bare numbers, and the rest in the cell's format."""
+    format = format.split(";")[0][:255]
+    sign, size = "-" * (value < 0), abs(value)
+    if "?/" in format:
+        whole, part = divmod(Fraction(size).limit_denominator(999), 1)
+        return sign + " ".join(str(piece) for piece in (whole, part) if piece) or "0"
+    if not (found := _DIGITS.fullmatch(format)):
+        return str(value) if isinstance(value, int) else f"{value:.15g}"
+    before, after = (_DECORATION.sub(lambda mark: "".join(filter(None, mark.groups())), found[i]) for i in (1, 4))
+    decimals = found[3] or ""
+    exact = Decimal(f"{size:.15g}") * (100 if "%" in _DECORATION.sub("", found[4]) else 1)
+    rounded = exact.quantize(Decimal(10) ** -len(decimals), context=Context(prec=999, rounding=ROUND_HALF_UP))
+    digits, _, fraction = f"{rounded:{',' * (',' in found[2])}f}".partition(".")
+    fraction = fraction.rstrip("0").ljust(decimals.count("0"), "0")
+    return f"{sign}{before}{digits.zfill(found[2].count('0'))}{'.' * bool(fraction)}{fraction}{after}".strip()
