@@ -32,7 +32,8 @@ def explain(model: Model, questions: Iterable[Question], *, only: Only = "all", 
     if limit is not None and limit < 1:
         raise UserError(f"limit is {limit}, and must be at least 1, or None for no limit")
     left: Counter[str] = Counter()
-    shown, numbered = [], enumerate(questions, 1)
+    shown: list[Explanation] = []
+    numbered = enumerate(questions, 1)
     with model.group.progress(desc="Explaining", total=limit, unit="question", leave=False, delay=2) as bar:
         while len(shown) != limit:
             room = limit - len(shown) if limit and only == "all" else QUESTIONS_AT_ONCE
@@ -96,7 +97,10 @@ def _leave_out(
     read = [index for index, runs in enumerate(pieces) if any(run.kind != "cut" and run.text.strip() for run in runs)]
     if not read:
         return {}, None
-    rests = [question.evidence[:index] + question.evidence[index + 1 :] for index in read]
+    # Words far past the model's length can never be read, and would be tokenized again for each piece.
+    most, unread = 2 * model.featurizer.max_length, " ".join(question.evidence[read[-1] + 1 :])
+    kept = tuple(" ".join(each.split()[:most]) for each in (*question.evidence[: read[-1] + 1], unread))
+    rests = [tuple(filter(None, kept[:index] + kept[index + 1 :])) for index in read]
     distinct = list(dict.fromkeys([*rests, ()]))
     rows = model.probabilities([model.featurizer(replace(question, evidence=rest)) for rest in distinct])
     found = dict(zip(distinct, rows, strict=True))

@@ -166,11 +166,13 @@ def test_probabilities_are_the_models_with_and_without_each_piece(untrained, hea
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.reader.head.modules())
 
 
-def test_evidence_that_was_cut_costs_no_pass(untrained):
+def test_evidence_that_was_cut_costs_no_pass_and_moves_up_into_freed_room(untrained):
     model = untrained("plain", max_length=80)
-    found = explained(model, replace(QUESTION, evidence=tuple(f"Fact {number} is so." for number in range(5000))))
+    facts = tuple(f"Fact {number} is so." for number in range(1000))
+    found = explained(model, replace(QUESTION, evidence=facts))
     read = [piece.without is not None for piece in found.evidence]
     assert 0 < sum(read) < 10 and read == sorted(read, reverse=True)
+    assert found.evidence[0].without == pytest.approx(answer(model, replace(QUESTION, evidence=facts[1:])), abs=1e-6)
 
 
 def test_filters_and_the_limit_count_what_they_leave_out(untrained):
