@@ -8,6 +8,7 @@ from string import ascii_lowercase
 QUESTION = ("question", "questiontext", "questionstem", "stem")
 MAYBE_QUESTION = ("query", "prompt", "problem", "goal", "q", "sentence", "sent2", "input", "instruction", "text")
 """The question, if nothing has a better name."""
+SEVERAL = ("questions", "problems", "qas")
 _PASSAGE = ("context", "passage", "article", "paragraph", "ctx", "premise", "story", "document", "background", "text")
 PASSAGE = (*_PASSAGE, *(f"{name}s" for name in _PASSAGE))
 RARER_PASSAGE = (

@@ -13,8 +13,6 @@ MAX_DEPTH = 8
 
 Fields = dict[str, Any]
 
-_ASKED = (*names.QUESTION, *names.MAYBE_QUESTION, *names.OPTIONS)
-_SEVERAL = ("questions", "problems", "qas")
 _PASSAGES = (*names.PASSAGE, *names.RARER_PASSAGE)
 
 
@@ -38,7 +36,7 @@ def holds_questions(value: Any, columns: Columns | None = None, depth: int = 0) 
     if not isinstance(value, dict) or depth > MAX_DEPTH:
         return False
     keys = [str(key).strip().lower() for key in value]
-    if names.among(keys, (*names.QUESTION, *names.OPTIONS, *_SEVERAL)) or names.series(keys):
+    if names.among(keys, (*names.QUESTION, *names.OPTIONS, *names.SEVERAL)) or names.series(keys):
         return True
     if any(names.DISTRACTOR.fullmatch(names.plain(key)) for key in keys):
         return True
@@ -70,15 +68,15 @@ def _children(fields: Fields, columns: Columns, key: str | None) -> Iterator[Fie
     if isinstance(fields.get("question"), str) and not columns.question:
         return None
     asked = names.called(fields, columns.question) if columns.question else []
-    asked = asked or names.among(fields, (*names.QUESTION, *_SEVERAL))
+    asked = asked or names.among(fields, (*names.QUESTION, *names.SEVERAL))
     if asked:
         name = asked[0]
-        value = unpacked(fields[name]) if names.plain(name) in _SEVERAL else fields[name]
+        value = unpacked(fields[name]) if names.plain(name) in names.SEVERAL else fields[name]
         if isinstance(value, list) and all(isinstance(item, dict) for item in value):
             return _under(fields, [name], value, columns)
         if isinstance(value, list):
             return _side_by_side(fields | {name: value}, name, columns)
-        if isinstance(value, dict) and names.plain(name) in _SEVERAL:
+        if isinstance(value, dict) and names.plain(name) in names.SEVERAL:
             return _under(fields, [name], _records(value), columns)
         if isinstance(value, dict) and _is_frame(fields, value):
             return ({column: cells[index] for column, cells in fields.items()} for index in value)
@@ -123,7 +121,7 @@ def _side_by_side(fields: Fields, asked: str, columns: Columns) -> Iterator[Fiel
     named = [*columns.options, *columns.distractors, *columns.named("label")]
     needed = {*names.among(fields, (*names.OPTIONS, *names.MAYBE_OPTIONS, *names.LABEL))}
     needed |= {name for wanted in named for name in names.called(fields, wanted)}
-    several = names.plain(asked) in _SEVERAL
+    several = names.plain(asked) in names.SEVERAL
     shared = names.among(fields, (*_PASSAGES, "evidence")) if several else []
     lists = {}
     for name, value in fields.items():

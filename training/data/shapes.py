@@ -62,7 +62,7 @@ def _known(fields: dict[str, Any]) -> Shape | None:
             shape = Shape("logiqa2", context="text", options="options", usual={"answer": "from0"})
             return shape if _is_index(fields["answer"]) else None
         if _is_index(fields.get("label")):
-            printed = fields.keys() - {"evidence", "evidence_sources"} == _PRINTED
+            printed = fields.keys() >= _PRINTED
             return Shape(options="options", usual=from0, loosely_ours=not printed)
     return None
 

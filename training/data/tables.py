@@ -131,7 +131,9 @@ def _score(row: list[str], columns: Columns) -> int:
         or any(names.DISTRACTOR.fullmatch(names.plain(name)) for name in row)
         or any(names.called(row, name) for name in (*columns.options, *columns.distractors))
     )
-    if (asked or maybe_asked) and (worded or runs):
+    # ARC has its options inside `question`, and RACE all of a passage's questions in one cell.
+    nested = (asked and "answerkey" in row) or (names.among(row, names.SEVERAL) and names.among(row, names.PASSAGE))
+    if nested or ((asked or maybe_asked) and (worded or runs)):
         return 2
     return int(len(row) >= 3 and bool(asked or worded or (runs and names.among(row, names.LABEL))))
 

@@ -94,8 +94,14 @@ def unpacked(value: Any) -> Any:
         # NumPy puts no commas between items, and Python would join such texts into one.
         literal = ast.literal_eval(_LITERAL_PART.sub(lambda part: (part["item"] or "") + "," * bool(part["gap"]), cell))
         if isinstance(literal, list | tuple | dict):
-            return list(literal) if isinstance(literal, tuple) else literal
+            return _without_tuples(literal)
     return value
+
+
+def _without_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_tuples(inner) for key, inner in value.items()}
+    return [_without_tuples(inner) for inner in value] if isinstance(value, list | tuple) else value
 
 
 def groups(value: Any) -> tuple[str, ...]:

@@ -248,7 +248,7 @@ def test_other_fields_are_kept_to_group_by(read, caplog):
 @pytest.mark.parametrize(
     ("row", "words"),
     [
-        (without("context") | {"lesetext": "Every owl here is grey."}, "'lesetext' may hold the passage"),
+        (without("context") | {"lesetext": "Every owl here is grey.", "label": 0}, "'lesetext' may hold the passage"),
         (OWN | {"passage": "Another."}, "'context' and 'passage' may each hold the passage"),
         (OWN | {"prompt": "Choose"}, "'prompt' may hold the passage or a part of the question"),
         (without("label") | {"lösung": "C"}, "'lösung' may hold the answer"),
