@@ -72,3 +72,38 @@ def cegi_job(backbone, job):
     for source in "textual", "factual":
         settings |= {f"evidence.{source}.model.dropout": 0, f"evidence.{source}.train.log_every": 1}
     return Job("quickstart-cegi", job.settings | settings)
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """A search's or a study's runs are trained in this process, one at a time, which saves their start-up."""
+    from mcreason.launch import workers
+    from mcreason.modeling.errors import Diverged, UserError
+    from mcreason.training import run
+    from mcreason.training.search.jobs import Failure
+
+    def train_all(work, slots, unit):
+        while (progress := work.progress())[0] < progress[1]:
+            job, failure = work.take(), None
+            try:
+                run.train(job.recipe, only=job.only)
+            except UserError as error:
+                failure = Failure("diverged" if isinstance(error, Diverged) else "refused", str(error))
+            work.finish(job, failure)
+
+    monkeypatch.setattr(workers, "run", train_all)
+
+
+@pytest.fixture(scope="session")
+def trained(backbone, tmp_path_factory):
+    """From a head's name to a tiny run, which no test may change."""
+    from support import Job
+
+    @cache
+    def make(head="dagatn"):
+        settings = {"model.backbone": backbone(), "model.head": head, "train.max_steps": 2, "data.dev_limit": 5}
+        job = Job("quickstart", settings | {"output": tmp_path_factory.mktemp(head)})
+        job.train()
+        return job.folder
+
+    return make

@@ -1,0 +1,110 @@
+"""Searches on real processes: pruning, ZeRO-2 trials, signals, and two workers on one PostgreSQL server."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+from mcreason.launch import cli, exits, workers
+from mcreason.modeling.errors import UserError
+from mcreason.modeling.files import read_json
+from support import MCREASON, ROOT, alive, background, command, json_lines, shell, steps, wait_until
+
+
+def search_words(job, space, *flags):
+    (path := job.folder.with_name("space.yaml")).write_text(space)
+    words = [word for word in job.words() if word.partition("=")[0] not in space]
+    return [*words, "--space", path, *flags]
+
+
+def trials(job):
+    return json_lines((job.folder / "trials.jsonl").read_text())
+
+
+def test_each_worker_has_its_own_gpus():
+    slots = workers.make_slots(None, 2, "zero2", ["4", "5", "6", "7", "9"])
+    assert [slot.environment["CUDA_VISIBLE_DEVICES"] for slot in slots] == ["4,5", "6,7"]
+    with pytest.raises(UserError, match="this machine has 2"):
+        workers.make_slots(3, 1, None, ["0", "1"])
+
+
+def test_a_mistyped_flag_does_not_print_the_password(capsys):
+    with pytest.raises(SystemExit):
+        cli.parse(["search", "quickstart", "--store", "postgresql://me:se/cr@t@db/x", "--x=db?password=secret"])
+    assert "postgresql://me:***@db/x --x=db?password=***" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [(), ("--processes", 2, "--backend", "zero2")], ids=["one", "zero2"])
+def test_eight_trials_on_two_workers(job, public_data, flags):
+    job |= {"data.train": public_data / "reclor/train.json", "data.dev": public_data / "reclor/val.json"}
+    job |= {"data.dev_limit": 40, "train.epochs": 3, "model.max_length": 64}
+    space = "sampler: random\ntrain.lr: {low: 1e-5, high: 1e-2, log: true}\ntrain.seed: {low: 0, high: 1000}"
+    words = search_words(job, space, "--trials", 8, "--workers", 2, "--pruner", "halving", *flags)
+    with background([*MCREASON, "search", *words], log := job.folder.with_name("log")) as process:
+        assert process.wait(1200) == 0, log.read_text()
+        left = [
+            each for each in psutil.process_iter(["cmdline"]) if str(job.folder) in " ".join(each.info["cmdline"] or ())
+        ]
+        assert not alive(left)
+    found = trials(job)
+    assert [trial["number"] for trial in found] == list(range(8))
+    assert {trial["state"] for trial in found} == {"complete", "pruned"}
+    assert all(len(trial["evaluations"]) < 3 for trial in found if trial["state"] == "pruned")
+    (model,) = job.folder.glob("trials/*/model")
+    summary = read_json(model.parent / "summary.json")
+    assert (summary["processes"], summary["engine"]) == ((2, "DeepSpeedEngine") if flags else (1, "Reader"))
+    command("train", job.folder / "best.yaml")
+    assert steps(job.folder / "best")[-1]["loss"] == pytest.approx(steps(model.parent)[-1]["loss"], rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_stopped_search_goes_on_and_records_a_divergence(job):
+    job |= {"train.max_steps": 150, "train.eval_every": 150}
+    words = [*MCREASON, "search", *search_words(job, "sampler: grid\ntrain.lr: [1e-3, 1e30]", "--workers", 2)]
+    with background(words, job.folder.with_name("log")) as process:
+        wait_until(lambda: any(len(steps(path)) > 5 for path in job.folder.glob("trials/*/")), process)
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        assert process.wait(120) == exits.STOPPED
+    shell(*words)
+    good, bad = sorted(trials(job), key=lambda trial: trial["params"]["train.lr"])
+    assert (good["state"], bad["cause"]) == ("complete", "diverged") and "is not finite at step" in bad["error"]
+    assert "Resuming from step" in (job.folder / f"trials/{good['number']:04d}.log").read_text()
+
+
+@pytest.fixture
+def database():
+    if not (url := os.environ.get("MCREASON_TEST_POSTGRES")):
+        pytest.skip("MCREASON_TEST_POSTGRES names no server; `.ci/with-postgres COMMAND` starts one")
+    return url
+
+
+@pytest.mark.slow
+def test_two_workers_share_a_study_and_one_is_killed(job, database, tmp_path):
+    job |= {"train.max_steps": 100, "train.eval_every": 100, "train.save_every": 5}
+    space = "sampler: random\ntrain.lr: {low: 1e-5, high: 1e-2, log: true}"
+    words = search_words(job, space, "--trials", 3, "--name", f"test-{os.getpid()}")
+    as_slurm = ["bash", ROOT / "launch/search.sbatch", *words]
+    with (
+        background([*MCREASON, "search", *words, "--storage", database], tmp_path / "killed.log") as killed,
+        background(as_slurm, tmp_path / "survivor.log", MCREASON_STORAGE=database) as survivor,
+    ):
+        wait_until(lambda: psutil.Process(killed.pid).children(), killed)
+        wait_until(lambda: any("train" in child.cmdline() for child in psutil.Process(killed.pid).children()), killed)
+        (child,) = psutil.Process(killed.pid).children()
+        number = int(child.cmdline()[4][-9:-5])
+        folder = job.folder / f"trials/{number:04d}"
+        wait_until(lambda: any(folder.glob("checkpoints/step-*")), killed)
+        killed.kill()
+        wait_until(lambda: not alive([child]))
+        saved = int(max(folder.glob("checkpoints/step-*")).name[5:])
+        assert survivor.wait(600) == 0, (tmp_path / "survivor.log").read_text()
+    assert [(trial["number"], trial["state"]) for trial in trials(job)] == [(n, "complete") for n in range(3)]
+    assert saved < 100 and f"Resuming from step {saved} " in folder.with_suffix(".log").read_text()
+    assert [line["step"] for line in steps(folder)] == list(range(1, 101))
+
+    password = database.partition("@")[0].rpartition(":")[2]
+    refused = shell(*MCREASON, "search", *words, "--storage", database.replace(password, f"{password}x"), code=2)
+    assert "authentication failed" in refused.stderr and password not in refused.stderr
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and password.encode() in path.read_bytes()]

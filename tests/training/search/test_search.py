@@ -1,0 +1,81 @@
+"""What a search draws, records and refuses. tests/launch/test_workers.py has it on real processes."""
+
+import json
+
+import pytest
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
+
+from mcreason.modeling.errors import UserError
+from mcreason.training.recipe import load_recipe
+from support import command, json_lines
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+
+def search(job, space, *flags):
+    (path := job.folder.with_name("space.yaml")).write_text(space)
+    settings = {key: value for key, value in job.settings.items() if key not in space}
+    command("search", job.recipe, *(f"{key}={value}" for key, value in settings.items()), "--space", path, *flags)
+    return json_lines((job.folder / "trials.jsonl").read_text())
+
+
+def test_it_leaves_its_records_and_only_the_best_weights(job):
+    job |= {"data.test": "nowhere.json", "train.epochs": 1}
+    space = "train.lr: {low: 1e-4, high: 1e-2, log: true}\nmodel.head: [plain, dagatn]"
+    first = search(job, space, "--trials", 2)
+    trials = search(job, space, "--trials", 6)
+    assert trials[:2] == first and [trial["state"] for trial in trials] == ["complete"] * 6
+    assert len({trial["params"]["train.lr"] for trial in trials}) == 6
+
+    best = max(trials, key=lambda trial: trial["score"])
+    assert [str(path.parent.parent) for path in job.folder.glob("trials/**/*.safetensors")] == [best["folder"]]
+    recipe = load_recipe(str(job.folder / "best.yaml"))
+    assert (recipe.train.lr, recipe.data.test) == (best["params"]["train.lr"], "nowhere.json")
+    command("train", job.folder / "best.yaml", "data.test=null")
+    assert json.loads((job.folder / "best/summary.json").read_text())["dev_accuracy"] == best["score"]
+
+    events = EventAccumulator(str(job.folder / "tensorboard/0003")).Reload()
+    start = events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+    assert (
+        parse_session_start_info_plugin_data(start).hparams["train.lr"].number_value == trials[3]["params"]["train.lr"]
+    )
+    assert all((job.folder / name).read_bytes()[1:4] == b"PNG" for name in ("progress.png", "importance.png"))
+
+    with pytest.raises(UserError, match="train.epochs was 1 and is now 2"):
+        search(job | {"train.epochs": 2}, space)
+    with pytest.raises(UserError, match="the space of model.head differs"):
+        search(job, space.replace("plain, ", ""))
+
+
+def test_a_grid_visits_each_point_once_and_goes_on_past_divergence(job):
+    trials = search(job, "sampler: grid\ntrain.lr: [1e-3, 1e30]\ntrain.seed: [1, 2]", "--trials", 9)
+    assert sorted((*trial["params"].values(), trial["state"], trial["cause"]) for trial in trials) == [
+        *[(1e-3, seed, "complete", None) for seed in (1, 2)],
+        *[(1e30, seed, "failed", "diverged") for seed in (1, 2)],
+    ]
+
+
+def test_it_gives_up_when_all_fail_alike_and_starts_afresh_once_put_right(job):
+    with pytest.raises(UserError, match="failed in the same way.*cannot load the backbone"):
+        search(job | {"model.backbone": job.folder.parent}, "train.lr: [1e-3, 1e-4]", "--trials", 8)
+    assert len((job.folder / "trials.jsonl").read_text().splitlines()) == 3
+    assert [trial["state"] for trial in search(job, "train.lr: [1e-3, 1e-4]", "--trials", 1)] == ["complete"]
+
+
+def test_a_runs_folder_is_left_alone(job):
+    job.train()
+    with pytest.raises(UserError, match="holds other files"):
+        search(job, "train.lr: [1e-3]")
+
+
+def test_trials_share_generators_and_evidence(cegi_job, caplog):
+    space = "sampler: grid\ntrain.seed: [1, 2]\nevidence.sources: [[textual], [textual, factual]]"
+    with caplog.at_level("INFO", "mcreason"):
+        trials = search(cegi_job, space)
+        command("train", cegi_job.folder / "best.yaml")
+    assert [trial["state"] for trial in trials] == ["complete"] * 4
+    assert caplog.text.count("Stage textual: ") == caplog.text.count("Stage factual: ") == 1
+    assert caplog.text.count("Making evidence for train") == 2
+    assert len(list(cegi_job.folder.glob("evidence/train-*"))) == 1  # the losers' has gone
+    assert command("predict", cegi_job.folder / "best", "everyday:test")
