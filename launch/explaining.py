@@ -1,21 +1,17 @@
 """The `explain` command."""
 
 from argparse import Namespace
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
-from mcreason.launch.options import add_command, add_file, count, open_file
+from mcreason.launch.options import MODEL_HELP, add_command, add_file, count, open_file
 from mcreason.modeling.errors import UserError
-
-if TYPE_CHECKING:
-    from mcreason.modeling.question import Question
 
 
 def add_commands(top: Any) -> None:
     parser = add_command(top, "explain", explain)
-    parser.add_argument("model", metavar="MODEL", help="the `model` folder of a run")
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     add_file(parser)
     parser.add_argument("--output", default="explain.html", metavar="PAGE", help="explain.html by default")
     parser.add_argument("--only", choices=("all", "wrong", "unsure"), default="all", help="which answers to show")
@@ -31,8 +27,7 @@ def explain(options: Namespace, results: TextIO) -> None:
 
     folder, output = saved.find_model(options.model), Path(options.output).expanduser()
     _check_output(output, options.file, folder)
-    source = open_file(options, saved.read_manifest(folder)["mend"])
-    questions: Iterable[Question] = list(source) if source.is_pipe() else source
+    questions = open_file(options, saved.read_manifest(folder)["mend"])
     labelled = sum(question.label is not None for question in questions)  # and finds a bad row before weights load
     if options.only == "wrong" and not labelled:
         raise UserError(f"--only wrong needs the right answers, and {options.file} has none. Try --only unsure.")

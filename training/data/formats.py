@@ -83,8 +83,8 @@ def _text_rows(file: TextIO, layout: Layout) -> Iterator[Row]:
     lines = _checked(chain([first], raw))
     if re.fullmatch("[A-Da-d]", text.strip()):
         return _logiqa(lines)
-    if text.startswith("```"):
-        raise BadRow(f"line {number}", "this is a code fence, and no part of the data. Remove it")
+    if text.startswith(("```", "//", "/*")):
+        raise BadRow(f"line {number}", "this is a code fence or a comment, and no part of the data. Remove it")
     return csv_rows(lines, layout)
 
 
