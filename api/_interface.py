@@ -68,13 +68,13 @@ class Model:
         settings: Settings = None,
         *,
         only: Literal["all", "wrong", "unsure"] = "all",
-        limit: int | None = None,
+        limit: int | None = 50,
     ) -> "Page":
         """The page of `mcreason explain`. It shows in a notebook, and has `html` and `save(path)`."""
         from mcreason.modeling.explain import explain
 
         chosen = list(_questions(questions, settings, self._mend))
-        return explain(self._model, chosen, only=only, **({"limit": limit} if limit else {}))
+        return explain(self._model, chosen, only=only, limit=limit)
 
 
 def load(path: File) -> Model:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from mcreason.launch import processes
-from mcreason.launch.options import FILE_HELP, MODEL_HELP, add_command, add_processes, open_file, print_json
+from mcreason.launch.options import (
+    FILE_HELP,
+    MODEL_HELP,
+    STANDARD_OUTPUT,
+    add_command,
+    add_processes,
+    open_file,
+    print_json,
+    take_overrides,
+)
 from mcreason.modeling.errors import UserError
 
 if TYPE_CHECKING:
@@ -50,8 +58,7 @@ def add_commands(top: Any) -> None:
 
 def sort_words(options: Namespace) -> bool:
     """Take FILE and the overrides out of `models`. False if there are too few."""
-    options.overrides = [word for word in options.models if re.match(r"[\w.]+=", word) and not os.path.exists(word)]
-    names = [word for word in options.models if word not in options.overrides]
+    names = take_overrides(options, options.models)
     options.models, options.file = names[:-1], names[-1] if names else None
     return bool(options.models)
 
@@ -98,13 +105,13 @@ def _csv_rows(answered: Iterable["Answer"], width: int) -> Iterator[Sequence[obj
 def _writing(path: Path | None, results: TextIO) -> Iterator[TextIO]:
     from mcreason.modeling.files import written_aside
 
-    if not path or not processes.is_main():
+    if not path or str(path) in STANDARD_OUTPUT or not processes.is_main():
         yield results
-    elif path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout, which must stay itself
+    elif path.exists() and not path.is_file():  # a pipe or a device, which must stay itself
         with path.open("w", encoding="utf-8", newline="") as file:
             yield file
     else:
-        with written_aside(path) as aside, aside.open("w", encoding="utf-8", newline="") as file:
+        with written_aside(path.resolve()) as aside, aside.open("w", encoding="utf-8", newline="") as file:
             yield file
 
 

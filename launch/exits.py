@@ -12,13 +12,14 @@ from pathlib import Path
 import psutil
 
 from mcreason.modeling.errors import Diverged, OutOfMemory, UserError, is_out_of_memory
+from mcreason.training.signals import EXIT_INTERRUPTED
 
 FAILED = 1
 REFUSED = 2
 DIVERGED = 3
 OUT_OF_MEMORY = 4
 STOPPED = 75
-INTERRUPTED = 130
+INTERRUPTED = EXIT_INTERRUPTED
 
 
 def explain(error: BaseException) -> tuple[int, str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
-from mcreason.launch.options import MODEL_HELP, add_command, add_file, count, open_file
+from mcreason.launch.options import MODEL_HELP, STANDARD_OUTPUT, add_command, add_file, count, open_file
 from mcreason.modeling.errors import UserError
 
 
@@ -33,7 +33,8 @@ def explain(options: Namespace, results: TextIO) -> None:
         raise UserError(f"--only wrong needs the right answers, and {options.file} has none. Try --only unsure.")
     page = explain(Model(folder, Group()), questions, only=options.only, limit=options.limit or LIMIT)
     title = "Standard input" if options.file == "-" else Path(options.file).name
-    print(replace(page, title=title).save(output), file=results)
+    page = replace(page, title=title)
+    print(page.html if options.output in STANDARD_OUTPUT else page.save(output), file=results)
 
 
 def _check_output(output: Path, file: str, model: Path) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TextIO
@@ -14,6 +15,7 @@ Command = Callable[[argparse.Namespace, TextIO], None]
 
 BACKENDS = ("ddp", "zero2", "zero2-offload")
 MODEL_HELP = "a run, its `model` folder, or a name on the Hub"
+STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
 FILE_HELP = "a file of questions, or NAME:SPLIT such as reclor:dev"
 
 
@@ -56,6 +58,12 @@ def add_file(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "overrides", metavar="KEY=VALUE", nargs="*", default=[], help="how to read it, such as data.labels=from1"
     )
+
+
+def take_overrides(options: argparse.Namespace, words: list[str]) -> list[str]:
+    """Move KEY=VALUE to `options.overrides`, and return the other words."""
+    options.overrides = [word for word in words if re.match(r"[\w.]+=", word) and not os.path.exists(word)]
+    return [word for word in words if word not in options.overrides]
 
 
 def open_file(options: argparse.Namespace, mend: bool = True) -> "Source":

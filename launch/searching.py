@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from mcreason.launch.options import BACKENDS, FILE_HELP, add_command, count, natural
+from mcreason.launch.options import BACKENDS, FILE_HELP, add_command, count, natural, take_overrides
 from mcreason.modeling.errors import UserError
 
 if TYPE_CHECKING:
@@ -47,12 +47,14 @@ def add_commands(top: Any) -> None:
         parser.add_argument("--backend", dest="each_backend", choices=BACKENDS, help="of each run; ddp by default")
 
     parser = add_command(top, "compare", compare)
-    parser.add_argument("runs", metavar="RUN", nargs="+", help="two or more run folders")
+    parser.add_argument(
+        "runs", metavar="RUN", nargs="+", help="two or more run folders; KEY=VALUE says how to read FILE"
+    )
     parser.add_argument("--split", choices=("dev", "test"), default="dev", help="whose stored answers; dev by default")
     parser.add_argument("--on", dest="file", metavar="FILE", help=f"answer these anew: {FILE_HELP}")
     parser.add_argument("--show", type=natural, default=20, metavar="N", help="differing questions; 20 by default")
     parser.add_argument("--json", action="store_true", help="print one JSON object, with all differing questions")
-    parser.set_defaults(overrides=[], words="runs")
+    parser.set_defaults(words="runs")
 
 
 def search(options: Namespace, results: TextIO) -> None:
@@ -138,8 +140,11 @@ def compare(options: Namespace, results: TextIO) -> None:
     from mcreason.launch.answering import answers
     from mcreason.training import comparison
 
+    options.runs = take_overrides(options, options.runs)
     if len(options.runs) < 2:
         raise UserError("compare needs two runs or more")
+    if options.overrides and not options.file:
+        raise UserError(f"{options.overrides[0]} says how to read a file, so it needs --on FILE")
     if options.file:
         sheets = []
         for run in options.runs:

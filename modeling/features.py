@@ -12,6 +12,9 @@ from mcreason.modeling.question import Question
 NO_UNIT = -1
 _CONNECTIVE = -2
 
+PARTS = ("passage", "question", "option", "evidence")
+"""Those whose cut tokens are counted, in the order of `cut`."""
+
 
 class Segment(IntEnum):
     NONE = 0  # special tokens and padding

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from mcreason.modeling.batch import Batch, collate
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.encoder import Backbone, Encoder
+from mcreason.modeling.errors import Diverged
 from mcreason.modeling.features import Features
 from mcreason.modeling.heads.base import Head
 from mcreason.modeling.heads.cegi import CapsuleHead, MaxPoolingHead
@@ -48,5 +49,8 @@ class Reader(nn.Module):
     @torch.no_grad()
     def probabilities(self, questions: Sequence[Features]) -> list[list[float]]:
         """Each question's probabilities, from one batch. The caller sets `eval()` and any autocast."""
-        rows = self.scores(self.collate(questions).to(next(self.parameters()).device)).softmax(1).tolist()
+        shares = self.scores(self.collate(questions).to(next(self.parameters()).device)).softmax(1).cpu()
+        if not shares.isfinite().all():
+            raise Diverged("the model's scores are not finite. Train it with a lower train.lr, or in bf16 or fp32.")
+        rows = shares.tolist()
         return [row[: len(question["input_ids"])] for row, question in zip(rows, questions, strict=True)]

@@ -46,6 +46,16 @@ def lock(folder: Path) -> FileLock:
     return held
 
 
+def is_in_use(folder: Path) -> bool:
+    if not folder.is_dir():
+        return False
+    try:
+        with FileLock(folder / LOCK, timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
 def has_progress(folder: Path) -> bool:
     return (folder / SUMMARY).exists() or any(folder.glob("checkpoints/step-*"))
 

@@ -65,8 +65,6 @@ class Run:
         data = recipe.data
         if only and only not in recipe.evidence.sources:
             raise UserError(f"--only {only} needs {only} in evidence.sources")
-        if not data.train and only != "factual":
-            raise UserError("data.train is not set: give a file, or NAME:SPLIT such as reclor:train")
         self.sources = {} if only == "factual" else splits.sources_of(data)  # it learns from triples alone
         digests = splits.digests(self.sources)
         origin, output = recipe.train.init_from, Path(recipe.output).expanduser()

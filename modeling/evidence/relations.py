@@ -27,7 +27,7 @@ class Relation(NamedTuple):
 
 _THING, _ACTION, _EITHER, _ANY = (NOUN,), (VERB,), (NOUN, VERB), (NOUN, VERB, ADJECTIVE)
 
-_CONCEPTNET_100K = {
+CONCEPTNET_100K = {
     "AtLocation": Relation("at location", "{s} can be found {o:in}", _THING),
     "CapableOf": Relation("capable of", "{s} can {o}", _THING),
     "Causes": Relation("causes", "{s:ing} can lead to {o:ing}", _ANY),
@@ -64,7 +64,7 @@ _CONCEPTNET_100K = {
     "UsedFor": Relation("used for", "{s:ing} is used for {o:action}", _EITHER),
 }
 # ConceptNet 5's remaining relations are about spelling, etymology or links to other sites.
-RELATIONS = _CONCEPTNET_100K | {
+RELATIONS = CONCEPTNET_100K | {
     "Antonym": Relation("opposite of", "{s} is the opposite of {o}", _ANY),
     "DistinctFrom": Relation("distinct from", "{s} is different from {o}", _ANY),
     "Entails": Relation("entails", "{s:action} entails {o:action}", _ACTION),
@@ -75,8 +75,6 @@ RELATIONS = _CONCEPTNET_100K | {
     "SimilarTo": Relation("similar to", "{s} is similar to {o}", _ANY),
     "Synonym": Relation("same as", "{s} means the same as {o}", _ANY),
 }
-TRAINED_RELATIONS = tuple(_CONCEPTNET_100K)
-"""The 34 relations of ConceptNet-100K."""
 
 
 def concept(text: str) -> str:

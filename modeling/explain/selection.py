@@ -12,7 +12,7 @@ from mcreason.modeling.evidence.sources import add_evidence
 from mcreason.modeling.explain import inside, text
 from mcreason.modeling.explain.explanation import Explanation, Option, Outcome, Piece, Run
 from mcreason.modeling.explain.page import LeftOut, Only, Page
-from mcreason.modeling.features import Segment
+from mcreason.modeling.features import PARTS, Segment
 from mcreason.modeling.heads.cegi import CapsuleHead
 from mcreason.modeling.heads.dagatn import DaGATNHead
 from mcreason.modeling.model import Model
@@ -78,7 +78,7 @@ def _explain(model: Model, outcome: Outcome, sources: list[str]) -> Explanation:
     ]
     pieces = text.by_piece(readings[0][Segment.EVIDENCE], question.evidence)
     without, without_any = _leave_out(model, question, pieces)
-    cut = dict(zip(("passage", "question", "option", "evidence"), features["cut"], strict=True))
+    cut = dict(zip(PARTS, features["cut"], strict=True))
     return Explanation(
         **vars(outcome),
         passage=readings[0][Segment.PASSAGE],

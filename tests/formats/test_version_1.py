@@ -30,7 +30,7 @@ def lay_out(name, root):
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix == ".safetensors":
             save_file({key: values(key, shape) for key, shape in content.items()}, path, {"format": "pt"})
-        elif path.suffix == ".sqlite":
+        elif path.suffix in (".sqlite", ".db"):
             with closing(sqlite3.connect(path)) as database:
                 database.executescript(content)
         else:
@@ -63,3 +63,14 @@ def test_a_cegi_model_makes_its_evidence_and_answers(tmp_path):
     assert answers(tmp_path / "model", tmp_path) == pytest.approx(expected["probabilities"], abs=1e-5)
     written = json_lines(command("evidence", tmp_path / "model", tmp_path / "questions.jsonl"))
     assert [row["evidence"] for row in written] == expected["evidence"]
+
+
+def test_a_search_goes_on_and_a_study_finds_its_runs(tmp_path, monkeypatch, in_process):
+    monkeypatch.chdir(tmp_path)
+    lay_out("dagatn-run-1.json", tmp_path)
+    expected = lay_out("search-and-study-1.json", tmp_path)
+    command("search", "small.yaml", "--space", "space.yaml", "--trials", 3)
+    trials = json_lines(Path("runs/search-small/trials.jsonl").read_text())
+    assert trials[:2] == expected["trials"] and trials[2]["state"] == "complete"
+    assert json.loads(command("study", "mine.yaml", "--json"))["runs"] == expected["runs"]
+    assert not list(tmp_path.glob("runs/study-mine/runs/*/model"))  # nothing was trained again

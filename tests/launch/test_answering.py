@@ -63,6 +63,17 @@ def test_predict_needs_no_labels_to_be_settled(trained, tmp_path):
         command("evaluate", trained(), file, "data.columns.question=Ask")
     scores = command("evaluate", trained(), file, "--json", "data.columns.question=Ask", "data.labels=from1")
     assert json.loads(scores)["count"] == 2
+    runs = trained(), trained("cegi")
+    assert str(runs[1]) in command("compare", *runs, "--on", file, "data.columns.question=Ask", "data.labels=from1")
+
+
+def test_the_output_may_be_standard_output_or_a_link(trained, file, tmp_path):
+    printed = command("predict", trained(), file)
+    assert command("predict", trained(), file, "-o", "/dev/stdout") == printed
+    (link := tmp_path / "link.jsonl").symlink_to(tmp_path / "real.jsonl")
+    command("predict", trained(), file, "-o", link)
+    assert link.is_symlink() and link.read_text() == printed
+    assert command("explain", trained(), file, "--output", "-").lower().startswith("<!doctype html>")
 
 
 def test_models_are_averaged(trained, file):

@@ -67,7 +67,7 @@ def test_the_folder_holds_the_best_model_and_it_works_elsewhere(job, tmp_path):
     assert load_recipe(str(job.folder / "config.yaml")).train.lr == 0.01
 
     model = shutil.move(job.folder / "model", tmp_path / "moved")
-    assert {path.suffix for path in model.iterdir()} == {".json", ".safetensors"}
+    assert {path.suffix for path in model.iterdir()} == {".json", ".md", ".safetensors"}
     dev = write_questions(tmp_path / "dev.jsonl", logic.generate("dev", 40))
     scored = json.loads(command("evaluate", model, dev, "--json"))
     assert (scored["accuracy"], scored["majority_accuracy"]) == (max(scores), summary["majority_accuracy"])
@@ -127,7 +127,7 @@ def test_cuts_are_counted(job):
 @pytest.mark.parametrize(
     ("key", "content", "message"),
     [
-        ("data.train", '{"question": "q", "options": ["a", "b"], "label": 2}', "bad.jsonl.*line 1.*out of range"),
+        ("data.train", '{"question": "q", "options": ["a", "b"], "label": 3}', "bad.jsonl.*line 1.*out of range"),
         ("data.dev", '{"question": "q", "options": ["a", "b"]}', "bad.jsonl: question 1 .* no label"),
         ("data.test", '{"question": "q", "options": ["a", "b"]}\n{"que', "bad.jsonl.*line 2"),
         ("data.dev", None, "bad.jsonl does not exist"),

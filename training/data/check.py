@@ -11,10 +11,9 @@ from typing import Any
 from tqdm import tqdm
 
 from mcreason.modeling.errors import UserError
-from mcreason.modeling.features import Featurizer
+from mcreason.modeling.features import PARTS, Featurizer
 from mcreason.modeling.question import Question
 from mcreason.training.config import Recipe
-from mcreason.training.data.features import PARTS
 from mcreason.training.data.layout import Layout
 from mcreason.training.data.sources import Source
 

@@ -12,7 +12,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from mcreason.modeling.errors import DamagedFile
-from mcreason.modeling.features import Features, Featurizer
+from mcreason.modeling.features import PARTS, Features, Featurizer
 from mcreason.modeling.files import cache_folder, written_aside
 from mcreason.modeling.question import Question
 from mcreason.training.data.sources import content_digest
@@ -53,9 +53,6 @@ class FeatureSet:
     def cuts(self) -> dict[str, int]:
         """How many questions lost tokens from each part."""
         return {part: int(np.count_nonzero(self.column(f"cut_{part}"))) for part in PARTS}
-
-
-PARTS = ("passage", "question", "option", "evidence")
 
 
 def _write(path: Path, questions: Iterable[Question], featurizer: Featurizer) -> None:

@@ -8,6 +8,8 @@ from mcreason.training.data.sources import Source, content_digest
 
 
 def sources_of(data: DataConfig) -> dict[str, Source]:
+    if not data.train:
+        raise UserError("data.train is not set: give a file, or NAME:SPLIT such as reclor:train")
     named = {"train": (data.train, data.train_limit), "dev": (data.dev, data.dev_limit), "test": (data.test, None)}
     sources = {split: Source(name, limit, data.mend, layout=data) for split, (name, limit) in named.items() if name}
     if pipes := [source.name for source in sources.values() if source.is_pipe()]:

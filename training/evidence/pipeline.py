@@ -19,6 +19,7 @@ from mcreason.training.cluster import Cluster
 from mcreason.training.config import Recipe
 from mcreason.training.data.layout import Layout
 from mcreason.training.data.sources import Source
+from mcreason.training.evidence.config import EvidenceConfig
 from mcreason.training.evidence.factual import FactualTraining
 from mcreason.training.evidence.stages import Report, Stages
 from mcreason.training.evidence.textual import TextualTraining
@@ -39,6 +40,19 @@ def write_evidenced(questions: Iterable[sources.Evidenced], file: TextIO | None)
             print(json.dumps(row), file=file)
 
 
+def trainings_of(
+    config: EvidenceConfig, data: Mapping[str, Source], only: str | None
+) -> dict[str, TextualTraining | FactualTraining]:
+    """Each generator's training, with its input read and checked."""
+    names = [name for name in config.sources if only in (None, name)]
+    trainings: dict[str, TextualTraining | FactualTraining] = {}
+    if "textual" in names:
+        trainings["textual"] = TextualTraining(config.textual, data["train"], data.get("dev", ()))
+    if "factual" in names:
+        trainings["factual"] = FactualTraining(config.factual)
+    return trainings
+
+
 class EvidencePipeline:
     def __init__(
         self, recipe: Recipe, data: Mapping[str, Source], digests: Mapping[str, str], cluster: Cluster, only: str | None
@@ -48,14 +62,10 @@ class EvidencePipeline:
         if only:
             config = replace(config, sources=[name for name in config.sources if name == only], shared=None)
         self.recipe, self.config, self.data, self.cluster = recipe, config, data, cluster
-        self.trainings: dict[str, TextualTraining | FactualTraining] = {}
         for source in data.values() if "given" in config.sources else ():
             if not any(question.evidence for question in source):
                 raise UserError(f"evidence.sources has `given`, but no question in {source.name} has `evidence`")
-        if "textual" in config.sources:
-            self.trainings["textual"] = TextualTraining(config.textual, data["train"], data.get("dev", ()))
-        if "factual" in config.sources:
-            self.trainings["factual"] = FactualTraining(config.factual)
+        self.trainings = trainings_of(config, data, only)
         self.digests = {
             **digests,
             **{key: value for each in self.trainings.values() for key, value in each.digests.items()},

@@ -53,13 +53,15 @@ class Run:
     seed: int
     settings: dict[str, Any]
     """What it changes in its part's recipe."""
+    varied: list[str]
+    """The keys that it has from its variant."""
     recipe: Recipe
     differences: list[str]
     """From the study as it is written."""
 
 
 def slug(name: str) -> str:
-    return "-".join(re.findall(r"[a-z0-9]+", name.lower()))
+    return "-".join(re.findall(r"[^\W_]+", name.lower()))
 
 
 def load_design(name: str) -> Design:
@@ -99,17 +101,19 @@ def narrow(design: Design, parts: Sequence[str], seeds: int | None) -> None:
 
 
 def scoped_overrides(design: Design, words: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """By scope: empty for `KEY=VALUE`, and a variant's or a part's slug for `NAME:KEY=VALUE`."""
+    """By scope: empty for `KEY=VALUE`, and a variant's or a part's name for `NAME:KEY=VALUE`."""
     scopes: dict[str, dict[str, Any]] = {"": {}}
     names = [*design.variants, *filter(None, design.parts)]
     for word in words:
         key, equals, value = word.partition("=")
         scope, _, key = key.rpartition(":")
-        if scope and slug(scope) not in map(slug, names):
-            raise UserError(f"{scope} is not among the study's variants and parts: {', '.join(names)}")
+        if scope and scope not in names:
+            if len(alike := [name for name in names if slug(name) == slug(scope)]) != 1:
+                raise UserError(f"{scope} is not among the study's variants and parts: {', '.join(names)}")
+            scope = alike[0]
         if key == "train.seed":
             raise UserError("a study sets train.seed itself: use --seeds, or `seeds` in its file")
-        scopes.setdefault(slug(scope), {}).update(parse_overrides([key + equals + value]))
+        scopes.setdefault(scope, {}).update(parse_overrides([key + equals + value]))
     return scopes
 
 
@@ -120,20 +124,31 @@ def runs_of(design: Design, overrides: Mapping[str, Mapping[str, Any]]) -> Itera
     for seed in design.seeds:
         for part_name, part in design.parts.items():
             for name, variant in design.variants.items():
-                given = {**overrides[""], **overrides.get(slug(part_name), {})}
+                given = {**overrides[""], **overrides.get(part_name, {})}
                 if given.keys() & {"data.train", "data.dev"} and "data.test" in part.settings:
                     given.setdefault("data.test", None)  # the study's belongs to the data that was replaced
                 given = {key: value for key, value in given.items() if key not in variant}
-                given |= overrides.get(slug(name), {}) if slug(name) else {}
+                own = overrides.get(name, {}) if name else {}
+                given |= own
                 # A reader's seed leaves the generators alone, so that all seeds share the evidence.
                 written = part.settings | variant | ({"train.seed": seed} if design.only else {})
                 recipe = load_recipe(part.recipe, written | given)
                 before, now = flatten(to_tree(load_recipe(part.recipe, written))), flatten(to_tree(recipe))
                 recipe.train.seed = seed
                 differences = [
-                    f"{key}={_brief(now[key])} (for {_brief(before[key])})" for key in given if now[key] != before[key]
+                    f"{key}={_brief(now[key])} (for {_brief(before[key])})"
+                    for key in now
+                    if now[key] != before[key] and _is_used(key, recipe, design.only)
                 ]
-                yield Run(part_name, name, seed, written | given | {"train.seed": seed}, recipe, differences)
+                settings = written | given | {"train.seed": seed}
+                yield Run(part_name, name, seed, settings, [*variant, *own], recipe, differences)
+
+
+def _is_used(key: str, recipe: Recipe, only: str | None) -> bool:
+    for generator in "textual", "factual":
+        if key.startswith(f"evidence.{generator}."):
+            return generator in recipe.evidence.sources and only in (None, generator)
+    return not only or key == "train.precision" or (only == "textual" and key.startswith("data."))
 
 
 def _brief(value: Any) -> str:

@@ -58,9 +58,16 @@ def claim_folder(folder: Path, marker: str, version: int) -> None:
         write_json(folder / marker, {"format_version": version})
 
 
-def data_digests(recipe: Recipe) -> dict[str, str]:
-    """Reads every question, so that a bad file, or a download that needs the terminal, comes before any job."""
-    return digests(sources_of(recipe.data))
+def data_digests(recipe: Recipe, only: str | None = None) -> dict[str, str]:
+    """Reads all input, so that a bad file, or a download that needs the terminal, comes before any job."""
+    sources = {} if only == "factual" else sources_of(recipe.data)
+    found = digests(sources)
+    if recipe.evidence.sources:
+        from mcreason.training.evidence.pipeline import trainings_of
+
+        for training in trainings_of(recipe.evidence, sources, only).values():
+            found |= training.digests
+    return found
 
 
 def remove(folder: Path, *names: str) -> None:

@@ -12,7 +12,7 @@ from mcreason.modeling.files import read_json, written_aside
 from mcreason.training.folder import SUMMARY
 from mcreason.training.recipe import from_flat, write_recipe
 from mcreason.training.search.jobs import SHARED_EVIDENCE, remove
-from mcreason.training.search.space import Space, settings_of
+from mcreason.training.search.space import Space, settings_of, with_params
 
 TRIALS, BEST = "trials.jsonl", "best.yaml"
 STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
@@ -53,7 +53,7 @@ def update(folder: Path, trials: Sequence[FrozenTrial], settings: Mapping[str, A
     with written_aside(folder / TRIALS) as aside:
         aside.write_text("".join(json.dumps(describe(trial)) + "\n" for trial in trials), encoding="utf-8")
     if leader := best(trials):
-        write_recipe(folder / BEST, from_flat({**settings, **settings_of(leader.params), "output": folder / "best"}))
+        write_recipe(folder / BEST, from_flat(with_params(settings, leader.params) | {"output": folder / "best"}))
     for trial in trials:
         if trial.state.is_finished():
             place = trial_folder(folder, trial.number)

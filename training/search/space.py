@@ -58,6 +58,12 @@ def settings_of(params: Mapping[str, Any]) -> dict[str, Any]:
     return {key: json.loads(value) if isinstance(DEFAULTS[key], list) else value for key, value in params.items()}
 
 
+def with_params(settings: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    """A generator stage's `max_steps`, which every one has by default, gives way to `epochs` that are searched."""
+    stages = [key.removesuffix("epochs") for key in params if key.startswith("evidence.") and key.endswith(".epochs")]
+    return {**settings, **{f"{stage}max_steps": None for stage in stages}, **settings_of(params)}
+
+
 def load_space(name: str) -> Space:
     path = locate(name, "spaces")
     content = read_yaml(path)

@@ -7,8 +7,8 @@ from typing import Any
 
 from mcreason.modeling.errors import UserError
 from mcreason.modeling.files import read_json
-from mcreason.training.folder import SUMMARY, identity
-from mcreason.training.recipe import flatten, to_tree
+from mcreason.training.folder import MAY_CHANGE, SUMMARY, identity
+from mcreason.training.recipe import DEFAULTS, flatten, to_tree
 from mcreason.training.search.design import Run, slug
 from mcreason.training.search.jobs import SHARED_EVIDENCE, Failure, Job, data_digests, remove
 from mcreason.training.search.storage import FileLocks
@@ -30,11 +30,15 @@ class Study:
         named: dict[str, Job] = {}
         for run in runs:
             recipe = run.recipe
-            if (data := repr(recipe.data)) not in known:
-                known[data] = {} if only == "factual" else data_digests(recipe)
-            key = identity(flatten(to_tree(recipe)) | known[data], only)
+            if (data := repr((recipe.data, recipe.evidence))) not in known:
+                known[data] = data_digests(recipe, only)
+            settings = flatten(to_tree(recipe))
+            # A run may change these when it resumes, but a table may be about them.
+            compared = sorted(key for key in {*run.varied, "train.precision"} if key.endswith(MAY_CHANGE))
+            hardware = [(key, settings[key]) for key in compared if settings[key] != DEFAULTS[key]]
+            key = identity(settings | known[data], only, *hardware)
             if key not in named:
-                name = slug(f"{run.part} {run.variant}")[:80].strip("-") + f"-seed{run.seed}"
+                name = slug(f"{run.part} {run.variant}")[:50].strip("-") + f"-seed{run.seed}"
                 recipe.output = str(next((folder / "runs").glob(f"*-{key}"), folder / "runs" / f"{name}-{key}"))
                 if recipe.evidence.sources and not only:
                     recipe.evidence.shared = recipe.evidence.shared or str(folder / SHARED_EVIDENCE)

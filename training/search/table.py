@@ -12,7 +12,7 @@ from mcreason.training.tables import markdown_table, markdown_text
 
 MOST_COLUMNS = 8
 """A wider table is turned on its side."""
-_RATE = re.compile("accuracy|bleu|score|novel|overlap")
+_RATE = re.compile(r"(accuracy|bleu|score|novel|overlap|calibration)[^.]*$")
 
 
 def results(design: Design, runs: Sequence[Run], study: Study) -> dict[str, Any]:

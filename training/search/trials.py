@@ -4,8 +4,8 @@ import logging
 import math
 import re
 import time
+import uuid
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,14 +18,14 @@ from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from mcreason.modeling.errors import UserError
-from mcreason.modeling.files import read_json
+from mcreason.modeling.files import read_json, write_json
 from mcreason.training.config import Recipe
-from mcreason.training.folder import SUMMARY, changes_between
+from mcreason.training.folder import SUMMARY, changes_between, is_in_use
 from mcreason.training.journal import read_metrics
 from mcreason.training.recipe import flatten, from_flat, to_tree
 from mcreason.training.search import records
 from mcreason.training.search.jobs import SHARED_EVIDENCE, Failure, Job, remove, show
-from mcreason.training.search.space import Space, settings_of
+from mcreason.training.search.space import Space, with_params
 from mcreason.training.search.storage import Locks
 
 log = logging.getLogger(__name__)
@@ -90,6 +90,7 @@ class Search:
         settings = {key: value for key, value in self.settings.items() if key != "data.test"}
         record: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
+            "id": uuid.uuid4().hex,
             "settings": settings,
             "data": plan.digests,
             "terms": terms,
@@ -99,30 +100,37 @@ class Search:
         before = study.user_attrs.get("mcreason")
         if (before or record)["format_version"] > FORMAT_VERSION or (not before and study.trials):
             raise UserError(f"the study {plan.name} is another program's, or has a newer format version. Set --name.")
-        if study.trials and self._left_nothing(study.trials):
-            log.info("Every trial of the earlier search failed, so it starts afresh")
-            optuna.delete_study(**options)
-            remove(self.folder, "trials", "tensorboard")
-            study, before = optuna.create_study(**options, direction="maximize"), None
+        if (self.folder / "trials").exists() and read_json(self.folder / MARKER).get("id") != (before or record)["id"]:
+            raise UserError(
+                f"{self.folder} holds a search with another --name or --storage, which is left as it is. "
+                "Give those again to go on with it, or set output=NEW_FOLDER."
+            )
         if before and study.trials:
             changes = changes_between(before["settings"], before["data"], settings, plan.digests)
             changes += [
                 f"{key} differs" for key in before["terms"] | terms if before["terms"].get(key) != terms.get(key)
             ]
-            if changes:
+            if self._left_nothing(study.trials, bool(changes)):
+                log.info("Every trial of the earlier search failed, so it starts afresh")
+                optuna.delete_study(**options)
+                remove(self.folder, "trials", "tensorboard")
+                study = optuna.create_study(**options, direction="maximize")
+            elif changes:
                 raise UserError(
                     f"the study {plan.name} is another search, which is left as it is: {'; '.join(changes)}. "
                     "Set output=NEW_FOLDER, and with --storage also --name, to start afresh."
                 )
-        else:
+        record["id"] = (before or record)["id"]
+        if not study.trials:
             study.set_user_attr("mcreason", record)
+        write_json(self.folder / MARKER, {"format_version": FORMAT_VERSION, "id": record["id"]})
         study.pruner = PRUNERS[plan.pruner]()
         return study
 
-    def _left_nothing(self, trials: list[FrozenTrial]) -> bool:
-        """Whether the search gave up or ended with only failures, and no worker is still at it."""
-        states = {trial.state for trial in trials}
-        if states != {TrialState.FAIL} and not _hopeless(trials):
+    def _left_nothing(self, trials: list[FrozenTrial], changed: bool) -> bool:
+        """Whether the search gave up, or has only failures and is over or was changed, and no worker is still at it."""
+        failed = {trial.state for trial in trials} == {TrialState.FAIL}
+        if not (failed and (changed or len(trials) >= self.total)) and not _hopeless(trials):
             return False
         unfinished = [self._lock(trial.number) for trial in trials if not trial.state.is_finished()]
         free = [name for name in unfinished if self.locks.take(name)]
@@ -146,7 +154,7 @@ class Search:
         with self.locks.holding(self._table):
             trials = self.trials()
             running = (trial for trial in trials if trial.state == TrialState.RUNNING)
-            if orphan := next((trial for trial in running if self.locks.take(self._lock(trial.number))), None):
+            if orphan := next((trial for trial in running if self._adopt(trial.number)), None):
                 log.info("Taking up trial %d again", orphan.number)
                 self.study.sampler = self._sampler(orphan.number)
                 self.study.sampler.before_trial(self.study, orphan)  # its worker may have died before this
@@ -159,10 +167,18 @@ class Search:
             self.plan.space.suggest(trial)
         folder = records.trial_folder(self.folder, trial.number)
         trial.set_user_attr("folder", str(folder))
-        settings = self.settings | settings_of(trial.params) | {"output": folder, "data.test": None}
+        settings = with_params(self.settings, trial.params) | {"output": folder, "data.test": None}
         job = Job(f"trial {trial.number}", from_flat(settings))
         self.mine[job] = trial
         return job
+
+    def _adopt(self, number: int) -> bool:
+        """Not while its run is still saving, as it is when only its worker's connection has been lost."""
+        if not self.locks.take(self._lock(number)):
+            return False
+        if busy := is_in_use(records.trial_folder(self.folder, number)):
+            self.locks.release(self._lock(number))
+        return not busy
 
     def _sampler(self, number: int) -> BaseSampler:
         """Seeded for each trial, so that workers, and a resumed search, never repeat each other's draws."""
@@ -210,13 +226,9 @@ class Search:
             records.update(self.folder, trials, self.settings)
             best = records.best(trials)
             if best is None:
-                raise UserError(f"no trial finished. The last failed: {_cause(trials[-1].user_attrs)}")
+                raise UserError(f"no trial finished. {self.folder / records.TRIALS} says how each ended.")
             records.conclude(self.folder, self.study, self.plan.space, best)
         return best
-
-
-def _cause(attributes: Mapping[str, Any]) -> str:
-    return str(attributes.get("failure", {}).get("message"))
 
 
 def _hopeless(trials: list[FrozenTrial]) -> str | None:

@@ -10,7 +10,7 @@ import pytest
 
 from mcreason.modeling.evidence.facts import FactFinder, FactsConfig
 from mcreason.modeling.evidence.graph import Graph, build_graph
-from mcreason.modeling.evidence.relations import TRAINED_RELATIONS, Triple
+from mcreason.modeling.evidence.relations import CONCEPTNET_100K, Triple
 from mcreason.modeling.question import Question
 from mcreason.training.data.corpora import read_triples
 
@@ -177,6 +177,6 @@ def test_real_questions(public_data, tmp_path):
     requests, facts = answers[::2], answers[1::2]
     assert sum(map(len, facts)) > 4.5 * len(questions)
     assert sum(map(len, requests)) > 3.5 * len(questions)
-    assert {relation for pairs in requests for _, relation in pairs} <= set(TRAINED_RELATIONS)
+    assert {relation for pairs in requests for _, relation in pairs} <= set(CONCEPTNET_100K)
     backwards = in_another_process(path, [replace(q, options=q.options[::-1]) for q in questions[::-1]], 2)
     assert (backwards[::2][::-1], backwards[1::2][::-1]) == (requests, facts)

@@ -2,8 +2,8 @@ import pytest
 
 from mcreason.modeling.errors import UserError
 from mcreason.modeling.evidence.relations import (
+    CONCEPTNET_100K,
     RELATIONS,
-    TRAINED_RELATIONS,
     Triple,
     find_relation,
     relation_words,
@@ -52,5 +52,5 @@ def test_unknown_relation_names_the_nearest():
 
 def test_trained_relations_are_those_of_conceptnet_100k(public_data):
     found = {triple.relation for triple in read_triples(public_data / "conceptnet100k" / "train100k.txt.gz")}
-    assert found == set(TRAINED_RELATIONS)
+    assert found == set(CONCEPTNET_100K)
     assert len(found) == 34

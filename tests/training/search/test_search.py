@@ -6,7 +6,9 @@ import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
+from mcreason.launch import workers
 from mcreason.modeling.errors import UserError
+from mcreason.training.folder import lock
 from mcreason.training.recipe import load_recipe
 from support import command, json_lines
 
@@ -79,3 +81,38 @@ def test_trials_share_generators_and_evidence(cegi_job, caplog):
     assert caplog.text.count("Making evidence for train") == 2
     assert len(list(cegi_job.folder.glob("evidence/train-*"))) == 1  # the losers' has gone
     assert command("predict", cegi_job.folder / "best", "everyday:test")
+
+
+def test_another_study_leaves_the_folder_alone(job):
+    before = search(job, "train.lr: [1e-3]", "--trials", 1)
+    with pytest.raises(UserError, match="another --name or --storage"):
+        search(job, "train.lr: [1e-2]", "--name", "other")
+    assert search(job, "train.lr: [1e-3]", "--trials", 1) == before and (job.folder / "trials/0000/model").exists()
+
+
+def test_scores_that_are_not_finite_are_a_divergence(job):
+    trials = search(job | {"train.max_steps": 1}, "sampler: grid\ntrain.lr: [1e-3, 1e30]")
+    assert {trial["params"]["train.lr"]: trial["cause"] for trial in trials} == {1e-3: None, 1e30: "diverged"}
+
+
+def test_a_generators_epochs_count_and_its_data_may_not_change(cegi_job, tmp_path):
+    (sentences := tmp_path / "sentences.txt").write_text("".join(f"There are {n} owls here.\n" for n in range(40)))
+    cegi_job |= {"evidence.sources": "[textual]", "evidence.textual.data.sentences": sentences}
+    space = "evidence.textual.train.epochs: [2]"
+    search(cegi_job, space, "--trials", 1)
+    summary = json.loads((cegi_job.folder / "trials/0000/summary.json").read_text())
+    assert summary["stages"]["textual"]["steps"] == 6
+    sentences.write_text(sentences.read_text().replace("owls", "larks"))
+    with pytest.raises(UserError, match="sentences.txt.* does not hold the data"):
+        search(cegi_job, space, "--trials", 2)
+
+
+def test_a_trial_is_not_taken_up_while_its_run_is_still_saving(job, monkeypatch):
+    searches = []
+    monkeypatch.setattr(workers, "run", lambda work, *_: searches.append(work) or work.take())
+    with pytest.raises(UserError, match="no trial finished"):
+        search(job, "train.lr: [1e-3]", "--trials", 1)
+    held = lock(job.folder / "trials/0000")
+    assert searches[0].take() is None
+    held.release()
+    assert searches[0].take().name == "trial 0"

@@ -7,10 +7,12 @@ import pytest
 from mcreason.modeling.errors import UserError
 from mcreason.training.data import everyday
 from mcreason.training.recipe import shipped
+from mcreason.training.search.design import load_design, runs_of
 from support import command, write_questions
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
+STAGES = {"train": 100000, "scorer": 1200}
 OWN = """
 recipe: quickstart
 seeds: [5, 6]
@@ -42,6 +44,27 @@ def test_a_users_study_gives_mean_and_spread_and_resumes(job):
 
     study(job | {"train.epochs": 1}, OWN, "--seeds", 1)  # other settings are never served these runs
     assert len(list(job.folder.glob("runs/*/"))) == 8
+
+
+def test_variants_may_differ_in_hardware_settings_and_have_any_name(job):
+    text = "recipe: quickstart\nseeds: [1]\nvariants: {快: {}, 慢: {model.encoder: stock}, +a: {}, -a: {}}"
+    result = json.loads(study(job | {"train.epochs": 1}, text, "--json", "+a:train.lr=0.01"))
+    fast, stock, plus, minus = (run["folder"] for run in result["runs"])
+    assert fast == minus and len({fast, stock, plus}) == 3
+    with pytest.raises(UserError, match="not among"):
+        study(job, text, "a:train.lr=0.01")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("dagatn-table3", ["train.epochs=1 (for 10)", "train.max_steps=5 (for null)"]),
+        ("cegi-table3", [f"evidence.factual.{stage}.max_steps=5 (for {n})" for stage, n in STAGES.items()]),
+    ],
+)
+def test_the_differences_are_those_that_take_effect(name, expected):
+    run = next(runs_of(load_design(name), {"": {"train.max_steps": 5, "train.epochs": 1}}))
+    assert run.differences == expected
 
 
 def test_a_failed_run_is_named_and_left_out(job):
