@@ -51,7 +51,10 @@ def find_roles(keys: tuple[str, ...], columns: Columns, shape: Shape) -> Roles:
         raise ValueError(f"{cause}. Set data.columns.question, to - if there is only a passage")
     passages = names.PASSAGE if shape.as_written else (*names.PASSAGE, *names.RARER_PASSAGE)
     context = sorted(take("context", names.among(free, passages)), key=lambda key: key != shape.context)
-    label = take("label", names.among(free, names.LABEL)[: 1 if distractors else None])
+    labels = names.among(free, names.LABEL)
+    if distractors:  # any text could then be the answer, a worked solution too
+        labels = [key for key in labels if not names.EXPLANATION.search(key)] or labels
+    label = take("label", labels)
     if distractors and not label:
         raise ValueError(f"none of {_listed(keys)} is known to hold the right answer. Set data.columns.label")
     ids = take("id", [key for key in shape.ids if key in free] if shape.as_written else names.among(free, names.ID)[:1])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 from mcreason.modeling.question import Question
@@ -14,13 +15,13 @@ from mcreason.training.data.layout import ABSENT, Layout
 from mcreason.training.data.options import Options
 from mcreason.training.data.rows import Row
 from mcreason.training.data.shapes import Shape
-from mcreason.training.data.values import groups, is_empty, lower_keys, shown, text, unpacked
+from mcreason.training.data.values import MAX_GROUPS, groups, is_empty, lower_keys, shown, text, unpacked
 
 Fields = dict[str, Any]
 
 _PROSE = re.compile(r"(?:\S+\s+){7}|(?:\S+\s+){2,6}\S*[.?!]$|[^\x00-\u2e7f]{20}")
 _UNNAMED = re.compile(r"column \d+|unnamed: \d+")
-_PARTS = (*names.QUESTION, *names.MAYBE_QUESTION, *names.RARER_PASSAGE)
+_PARTS = (*names.QUESTION, *names.MAYBE_QUESTION, *names.RARER_PASSAGE, "hypothesis")
 
 
 class Draft(NamedTuple):
@@ -70,7 +71,7 @@ class Drafter:
         return text(value, name) if self.shape.as_written else text(value, name).strip()
 
     def _one(self, fields: Fields, keys: list[str], role: str) -> str:
-        """The text of the one field that holds the passage, or the question."""
+        """The text of the one field that holds the passage, the question or the right answer."""
         filled = [key for key in keys if not is_empty(fields[key])] or keys[:1]
         if not filled:
             return ""
@@ -100,7 +101,7 @@ class Drafter:
         if self.shape.data_set == "logiqa2" and isinstance(listed := fields.get("options"), list):
             found = Options(tuple(text(option, "an option") for option in listed))  # it was published with empty ones
         elif roles.distractors:
-            right, wrong = text(fields[roles.label[0]], "the answer"), [fields[key] for key in roles.distractors]
+            right, wrong = self._one(fields, roles.label, "label"), {key: fields[key] for key in roles.distractors}
             found = options.with_distractors(right, wrong, asked, self.layout.separator)
         elif len(roles.options) == 1:
             found = options.from_value(fields[roles.options[0]], roles.options[0], self.layout.separator)
@@ -108,7 +109,7 @@ class Drafter:
             found = options.from_columns({key: fields[key] for key in roles.options})
         prefixes = self.layout.prefixes
         if prefixes != "keep" and len(found.texts) > 1 and not roles.distractors and options.has_prefixes(found):
-            if prefixes == "remove" or not self.shape.as_written:
+            if prefixes == "remove" or self.shape.is_loose or not self.shape.as_written:
                 found = options.without_prefixes(found, sure=prefixes == "remove")
             else:
                 cause = "the options start with their letters or numbers, which stay in a file of this shape"
@@ -173,4 +174,4 @@ def flattened(fields: Fields) -> Fields:
 
 def _texts_in(value: Any) -> list[str]:
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    return [item.strip() for item in items if isinstance(item, str)]
+    return [item.strip() for item in islice(items, MAX_GROUPS) if isinstance(item, str)]

@@ -17,7 +17,7 @@ from mcreason.training.data.rows import MAX_LINE, MAX_PACKING, NOT_UNICODE, SMAL
 from mcreason.training.data.tables import csv_rows
 
 _GZIP, _ZIP, _PARQUET, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0"
-_JSON = re.compile(r'\s*(\{|\[\s*($|[\[\]{"]|\d+\s*,))')
+_JSON = re.compile(r"""\s*+(\{\s*+($|["'}]|\w+:)|\[\s*+($|[\[\]{"]|\d+\s*,))""")
 _LOGIQA_LINES = 7
 
 

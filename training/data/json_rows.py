@@ -147,6 +147,8 @@ def _wrapped(stream: _Stream, layout: Layout, too_long: _TooLong) -> Iterator[Ro
                 wanted = key in (None, "*") or bool(names.called(lists[-1:], key or ""))
                 if key is None:
                     _choose(lists, key, stream)
+            if number > MAX_LINE // 20 and not isinstance(value, dict):  # a long row, then, and no wrapper
+                raise too_long
             if wanted:
                 found = True
                 yield row_of(f"record {number}", value, "record")

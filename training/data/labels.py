@@ -43,7 +43,7 @@ def named_options(label: Any, options: Options, meanings: Iterable[str] = MEANIN
 
 
 def _index(label: Any, options: Options, meaning: str) -> int | None:
-    listed = label if meaning == "text" else unpacked(label)
+    listed = label if meaning == "text" or (isinstance(label, str) and len(label) > 1000) else unpacked(label)
     label = listed[0] if isinstance(listed, list) and len(listed) == 1 else label
     if meaning in ("letter", "text"):
         try:
@@ -73,9 +73,11 @@ def _by_letter(label: str, options: Options) -> int | None:
         index = options.keys.index(mark)
     elif mark.isalpha() and not any(len(key) == 1 and key.isalpha() for key in options.keys):
         index = ord(mark) - ord("A")
+    elif mark.isdigit() and not found:
+        index = int(mark) - 1
     else:
         return None
-    if index >= len(options.texts):
+    if not 0 <= index < len(options.texts):
         return None
     # "B. green" names B only if B is green.
     return index if found or (prefix and _loosely(prefix[1]) == _loosely(options.texts[index])) else None
@@ -188,8 +190,10 @@ def decide(rows: Iterable[Labelled]) -> Decision:
         if row is None:
             return _decision(columns)
         count += 1
+        if row.options.marked:  # which says what the row's labels mean
+            continue
         fits = {name: named_options(label, row.options) for name, label in row.labels.items()}
-        if fits and not any(fits.values()) and not certain and not row.options.marked:
+        if fits and not any(fits.values()) and not certain:
             try:
                 Decision().label(row, "auto", lambda *_: None)
             except ValueError as error:

@@ -15,26 +15,25 @@ RARER_PASSAGE = (
     *("passagetext", "readingpassage", "readingtext", "reading", "stimulus", "scenario", "vignette"),
     *("dialogue", "dialog", "sent1"),
 )
-OPTIONS = (
-    *("options", "choices", "endings", "answerchoices", "answeroptions", "candidates", "alternatives"),
-    *("mc1targets", "targetscores"),
-)
+SCORED = ("mc1targets", "targetscores")
+"""Mappings from each option's text to its score."""
+OPTIONS = ("options", "choices", "endings", "answerchoices", "answeroptions", "candidates", "alternatives", *SCORED)
 MAYBE_OPTIONS = ("answers", "choice", "option")
 LABEL = (
     *("correctanswer", "rightanswer", "label", "answer", "answerkey", "correct", "gold", "target", "key", "cop", "ans"),
     *("solution", "groundtruth", "goldlabel", "goldanswer", "goldindex", "answerlabel", "answerletter", "answertext"),
     *("answeridx", "answerindex", "correctoption", "correctchoice", "correctletter", "correctindex", "correctidx"),
-    *("correctanswerindex", "correctanswers", "answers", "labels"),
+    *("correctanswerindex", "bestanswer", "correctanswers", "answers", "labels"),
 )
 ID = (
     *("id", "idstring", "questionid", "qid", "uid", "uuid", "itemid", "exampleid", "idx", "ind"),
-    *("questionnumber", "questionno", "qno", "number", "no", "nr", "#"),
+    *("questionnumber", "questionno", "qno", "number", "no", "nr"),
 )
 
 LIKE_AN_ANSWER = re.compile(r"answer|label|gold|correct|target|solution|truth|^(ans|key|cop|right|output|y)$")
 LIKE_AN_OPTION = re.compile(r"(answer|option|choice)[ _]?(\d+|[a-z])(?<![rne]s)")
 DISTRACTOR = re.compile(r"(distract[oe]r|(incorrect|wrong)(answer|option|choice)?)(\d+|[a-z])?")
-EXPLANATION = re.compile(r"^exp$|expla|rationale|reason|feedback|comment|note|hint|solution|source|title|topic|cot")
+EXPLANATION = re.compile(r"^exp$|expla|rationale|reason|feedback|comment|note|solution|source$|title|topic|cot")
 INDEX = re.compile(r"column 1|unnamed: 0|__index_level_\d+__")
 """What a data frame's index is saved as."""
 
@@ -46,8 +45,8 @@ _MARKS = re.compile(r"[\W_]+")
 
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
-    """`Correct answer (A-D)` is `correctanswer`."""
-    name = name.strip().lower()
+    """`Correct answer (A-D)` is `correctanswer`, and `Question #` is `questionno`."""
+    name = name.strip().lower().replace("#", "no")
     return _MARKS.sub("", _REMARK.sub("", name)) or _MARKS.sub("", name) or name
 
 

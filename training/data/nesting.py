@@ -18,7 +18,7 @@ _PASSAGES = (*names.PASSAGE, *names.RARER_PASSAGE)
 
 def single_rows(row: Row, layout: Layout, depth: int = 0) -> Iterator[Row]:
     try:
-        children = _children(row.fields, layout.columns, layout.sheet if depth == 0 else None)
+        children = _children(row.fields, layout.columns, layout.sheet, depth)
         if children is None:
             yield row
             return
@@ -64,7 +64,7 @@ def _lists_questions(value: Any, columns: Columns | None, depth: int = 0) -> boo
     return isinstance(value, list) and bool(value) and holds_questions(value[0], columns, depth)
 
 
-def _children(fields: Fields, columns: Columns, key: str | None) -> Iterator[Fields] | None:
+def _children(fields: Fields, columns: Columns, key: str | None, depth: int) -> Iterator[Fields] | None:
     if isinstance(fields.get("question"), str) and not columns.question:
         return None
     asked = names.called(fields, columns.question) if columns.question else []
@@ -73,7 +73,8 @@ def _children(fields: Fields, columns: Columns, key: str | None) -> Iterator[Fie
         name = asked[0]
         value = unpacked(fields[name]) if names.plain(name) in names.SEVERAL else fields[name]
         if isinstance(value, list) and all(isinstance(item, dict) for item in value):
-            return _under(fields, [name], value, columns)
+            others = [other for other in fields if other != name and _lists_questions(fields[other], columns)]
+            return _from_lists(fields | {name: value}, [name, *others], columns, key if others else None)
         if isinstance(value, list):
             return _side_by_side(fields | {name: value}, name, columns)
         if isinstance(value, dict) and names.plain(name) in names.SEVERAL:
@@ -81,13 +82,19 @@ def _children(fields: Fields, columns: Columns, key: str | None) -> Iterator[Fie
         if isinstance(value, dict) and _is_frame(fields, value):
             return ({column: cells[index] for column, cells in fields.items()} for index in value)
         return None
+    if names.among(fields, names.MAYBE_QUESTION) and (names.among(fields, names.OPTIONS) or names.series(fields)):
+        return None  # any questions inside it are examples
     if lists := [name for name, value in fields.items() if _lists_questions(value, columns)]:
-        return _under(fields, lists, [item for name in choose_lists(lists, key) for item in fields[name]], columns)
+        return _from_lists(fields, lists, columns, key if depth == 0 or len(lists) > 1 else None)
     if isinstance(header := fields.get("columns"), list) and isinstance(fields.get("data"), list):
         return (lower_keys(dict(zip(header, _of_length(cells, header), strict=True))) for cells in fields["data"])
     if fields and all(holds_questions(value, columns) for value in fields.values()):
-        return map(lower_keys, _records(fields))
+        return map(lower_keys, _records({name: fields[name] for name in names.called(fields, key or "*") or fields}))
     return None
+
+
+def _from_lists(fields: Fields, lists: list[str], columns: Columns, key: str | None) -> Iterator[Fields]:
+    return _under(fields, lists, [item for name in choose_lists(lists, key) for item in fields[name]], columns)
 
 
 def _is_frame(fields: Fields, asked: Fields) -> bool:
@@ -140,17 +147,16 @@ def _under(parent: Fields, taken: list[str], children: list[Any], columns: Colum
     """Each child with its parent's other fields."""
     shared = {name: value for name, value in parent.items() if name not in taken}
     named = columns.named("context")
-    has_passage = names.among(shared, _PASSAGES) or any(names.called(shared, name) for name in named)
+    passages = names.among(shared, _PASSAGES) or [found for name in named for found in names.called(shared, name)]
     ids = names.called(shared, columns.id) if columns.id else names.among(shared, names.ID)
     parent_ids = {name: shared.pop(name) for name in ids}
     for number, child in enumerate(children, start=1):
         if not isinstance(child, dict):
             raise ValueError(f"question {number} must be an object, not {shown(child)}")
         own = {name: value for name, value in lower_keys(child).items() if name not in shared or not is_empty(value)}
-        fields = shared | own
-        if "text" in shared and "text" in own:
-            fields.setdefault("passage", shared["text"])
+        hidden = [name for name in passages if name in own and own[name] != shared[name]]
+        fields = shared | own | {f"{name} (above)": shared[name] for name in hidden}
         has_id = any(not is_empty(own[name]) for name in own if name in ids or names.plain(name) in names.ID)
-        if has_passage and ids and not has_id and not is_empty(parent_ids[ids[0]]):
+        if passages and ids and not has_id and not is_empty(parent_ids[ids[0]]):
             fields[ids[0]] = f"{text(parent_ids[ids[0]], 'the id')}-{number}"
         yield fields

@@ -16,13 +16,14 @@ _FLAG = ("correct", "iscorrect", "right", "isanswer")
 
 _MARK = r"[A-Za-z]|\d\d?"
 _PREFIX = re.compile(
-    rf"\s*+(?:[(\[（] ?({_MARK}) ?[)\]）][.:]?|({_MARK}) ?[)）、]"
-    # Not the start of "A.D. 70" or "1.5".
-    r"|([A-Za-z]) ?[.:．：](?![A-Za-z]\.)|(\d\d?)\.(?=\s))\s*+(?=\S)"
+    rf"\s*+(?:[(\[（] ?({_MARK}) ?[)\]）][.:]?|({_MARK}) ?[)）、]|([A-Za-z]) ?[.:．：]|(\d\d?)\.(?=\s))\s*+(?=\S)"
 )
-_REFERENCE = re.compile(r"only\W*$|(,|&|and|or) ?[(\[]?\w[)\]]", re.IGNORECASE)
-"""What follows the letter in "(a) only" and "(a) and (c)"."""
-_IN_A_RUN = re.compile(r"(?:^|(?<=[\s,;|]))\(?([A-Za-z]) ?[).:]")
+_NO_PREFIX = re.compile(r"\s*+(\w\.[a-z]\.|[(\[]?\w ?[.:)\]]+\s*+(only\W*+$|(,|&|and|or) ?[(\[]?\w[)\]]))", re.I)
+"""How "A.D. 70", "(a) only" and "(a) and (c)" start."""
+_FIRST_OF_A_RUN = re.compile(r"(\(?)([Aa]|1(?=\)|\.\s)) ?([).:])")
+_LIST = re.compile(r"""[\[{]\s*+["'{]|\[[^\[\]]*+\]$""")
+_BAR_IN_BRACKETS = re.compile(r"[(\[{][^|()\[\]{}]*+\|[^()\[\]{}]*+[)\]}]")
+"""It is part of an option, as in "P(A|B)"."""
 _LOGIQA_PREFIX = re.compile(r"([A-Da-d])(\s*[.?,:)．、，]\s*|\s+)(?=\S)")
 
 
@@ -55,15 +56,17 @@ def from_value(value: Any, name: str, separator: str | None) -> Options:
     _check_count(value)
     if value and all(isinstance(item, dict) for item in value):
         return _from_objects([lower_keys(item) for item in value])
-    if value and all(isinstance(item, list) and len(item) == 2 for item in value):
+    if value and all(map(_is_pair, value)):
         return _keyed([key for key, _ in value], [option for _, option in value])
     return Options(_texts(value))
 
 
-def with_distractors(right: str, wrong: list[Any], asked: str, separator: str | None) -> Options:
+def with_distractors(right: str, cells: dict[str, Any], asked: str, separator: str | None) -> Options:
     """In an order that follows from the texts alone, as the file's would give the answer away."""
-    if len(wrong) == 1 and not is_empty(listed := unpacked(wrong[0])):
-        wrong = listed if isinstance(listed, list) else text(listed, "an option").split(separator or "|")
+    name, wrong = next(iter(cells)), list(cells.values())
+    singular = names.DISTRACTOR.fullmatch(names.plain(name)) and not names.plain(name).endswith("s")
+    if len(wrong) == 1 and (separator or not singular or isinstance(wrong[0], list)):
+        wrong = list(from_value(wrong[0], name, separator).texts)
     _check_count(wrong)
     if not right.strip():
         raise ValueError("the right answer is empty, and it is one of the options")
@@ -92,9 +95,7 @@ def from_logiqa(lines: list[str]) -> Options:
 def prefix_of(option: str) -> tuple[str, str] | None:
     """The letter or number that the text starts with, in capitals, and the rest."""
     found = _PREFIX.match(option)
-    if not found or _REFERENCE.match(option, found.end()):
-        return None
-    return found[found.lastindex or 0].upper(), option[found.end() :]
+    return (found[found.lastindex or 0].upper(), option[found.end() :]) if found else None
 
 
 def has_prefixes(options: Options) -> bool:
@@ -104,8 +105,10 @@ def has_prefixes(options: Options) -> bool:
         if not (prefix := prefix_of(option)):
             return False
         marks.append(prefix[0])
+    if all(map(_NO_PREFIX.match, options.texts)):
+        return False
     letters = list(ascii_uppercase[: len(marks)])
-    if marks in (letters, [str(number + 1) for number in range(len(marks))], list(options.keys)):
+    if marks in (letters, _numbers(1, len(marks)), list(options.keys)) or "".join(marks) in ("FGHJ", "FGHJK"):  # ACT's
         return True
     return sorted(marks) == letters and not (options.keys or options.columns)
 
@@ -122,6 +125,19 @@ def without_prefixes(options: Options, sure: bool) -> Options:
             "texts. Set data.prefixes=remove or data.prefixes=keep"
         )
     return _keyed(list(marks), list(texts), options.marked)
+
+
+def _numbers(first: int, count: int) -> list[str]:
+    return [str(first + index) for index in range(count)]
+
+
+def _is_mark(key: Any) -> bool:
+    return bool(re.fullmatch(_MARK, str(key).strip(" ().")))
+
+
+def _is_pair(item: Any) -> bool:
+    """`["A", "red"]`, and not an option that is itself two values."""
+    return isinstance(item, list) and len(item) == 2 and _is_mark(item[0]) and isinstance(item[1], str)
 
 
 def _check_count(options: Any) -> None:
@@ -148,17 +164,27 @@ def _split(cell: str, name: str, separator: str | None) -> list[str]:
     for parts in lines, cell.split("|"):
         if len(parts) > 1 and all(map(prefix_of, parts[: MAX_OPTIONS + 1])):
             return parts
-    marks = [(found[1].upper(), found.start()) for found in _IN_A_RUN.finditer(cell)]
-    if len(marks) > 1 and marks[0] == ("A", 0):
-        if "".join(letter for letter, _ in marks) == ascii_uppercase[: len(marks)]:
-            starts = [start for _, start in marks]
+    runs = _runs_in(cell)
+    for marks in runs:
+        if [mark[1].upper() for mark in marks] in (list(ascii_uppercase[: len(marks)]), _numbers(1, len(marks))):
+            starts = [mark.start() for mark in marks]
             return [cell[start:end].rstrip(" \t\n,;|") for start, end in zip(starts, [*starts[1:], None], strict=True)]
-    elif (len(lines) > 1) != ("|" in cell) and not cell.startswith(("[", "{")):
+    if not runs and not _LIST.match(cell) and (len(lines) > 1) != ("|" in cell) and not _BAR_IN_BRACKETS.search(cell):
         return lines if len(lines) > 1 else cell.split("|")
     raise ValueError(
         f"{name} must be a list of texts, and it is not clear where one ends in {shown(cell)}. Set data.separator to "
         "what stands between them, or data.columns.options if they are elsewhere"
     )
+
+
+def _runs_in(cell: str) -> list[list[re.Match[str]]]:
+    """If the cell starts with `A.` or `1)`: all that could be such marks, and then those that are written like it."""
+    if not (first := _FIRST_OF_A_RUN.match(cell)):
+        return []
+    mark = r"\d\d?(?!\.\d)" if first[2] == "1" else "[A-Za-z]"
+    styles = rf"\(?({mark}) ?[).:]", rf"{re.escape(first[1])}({mark}) ?{re.escape(first[3])}"
+    runs = (list(re.finditer(rf"(?<![^\s,;|]){style}(?!$)", cell)) for style in styles)
+    return [run for run in runs if len(run) > 1]
 
 
 def _from_mapping(mapping: dict[Any, Any], name: str) -> Options:
@@ -172,8 +198,11 @@ def _from_mapping(mapping: dict[Any, Any], name: str) -> Options:
         if "labels" in lists and all(type(key) is int and key in (0, 1) for key in keys):
             return Options(_texts(texts), marked=_flagged(keys))
         return _keyed(keys, texts)
+    # Options such as "12" or "x" look like keys, but then the name or the repeated scores tell.
+    if names.plain(name) in names.SCORED or (len(values) > 2 and all(value in (0, 1) for value in values)):
+        return Options(_texts(list(mapping)), marked=_flagged(values))
     keys = [str(key).strip(" ().") for key in mapping]
-    if all(re.fullmatch(_MARK, key) for key in keys):
+    if all(map(_is_mark, keys)):
         pairs = sorted(zip(keys, values, strict=True), key=lambda pair: (len(pair[0]), pair[0].upper()))
         return _keyed([key for key, _ in pairs], [value for _, value in pairs])
     lowered = lower_keys(mapping)
@@ -197,12 +226,7 @@ def _from_objects(objects: list[dict[str, Any]]) -> Options:
     marked = _flagged(flags)
     if keys.count(None) == len(keys):
         return Options(_texts(texts), marked=marked)
-    return _keyed(keys, texts, marked, in_order=any("label" in item for item in objects) or _are_short(keys))
-
-
-def _are_short(keys: list[Any]) -> bool:
-    """Longer ones are ids, whose order means nothing."""
-    return all(len(str(key)) <= 2 for key in keys)
+    return _keyed(keys, texts, marked)
 
 
 def _flagged(flags: list[Any]) -> tuple[int, ...]:
@@ -210,13 +234,15 @@ def _flagged(flags: list[Any]) -> tuple[int, ...]:
     return tuple(index for index, mark in enumerate(marks) if mark not in ("", "0", "false", "no", "n"))
 
 
-def _keyed(keys: list[Any], texts: list[Any], marked: tuple[int, ...] = (), in_order: bool = True) -> Options:
-    """Submissions name a letter, so positions have to follow the letters."""
+def _keyed(keys: list[Any], texts: list[Any], marked: tuple[int, ...] = ()) -> Options:
+    """Submissions name a letter, so positions have to follow the letters. The order of other keys means nothing."""
     _check_count(texts)
     marks = [text(key, "an option's label").strip().upper() for key in keys]
     marks = [mark.strip("().") if len(mark) <= 4 else mark for mark in marks]
     if len(set(marks)) < len(marks):
         raise ValueError("two options have the same label")
+    counted = set(marks) in (set(_numbers(0, len(marks))), set(_numbers(1, len(marks))))
+    in_order = counted or set(marks) <= set(ascii_uppercase)
     order = sorted(range(len(marks)), key=lambda index: (len(marks[index]), marks[index]) if in_order else index)
     kept = _texts([texts[index] for index in order])
     moved = tuple(sorted(range(len(order)), key=order.__getitem__))

@@ -115,8 +115,8 @@ class Reading:
     def _doubt_shape(self, place: str, shape: Shape, decision: Decision) -> None:
         remedy = "Set data.labels=from0 or data.labels=from1"
         for name in shape.usual.keys() & decision.meanings.keys():
-            if shape.loosely_ours and decision.reasons[name] == BY_SHAPE:
-                cause = f"{name!r} is counted from 0, as in mcreason's own files, but no row shows that it is"
+            if shape.is_loose and decision.reasons[name] == BY_SHAPE:
+                cause = f"{name!r} is counted from 0, as is usual in files of this shape, but no row shows that it is"
                 self._warn(place, "counting", f"{cause}. {remedy}")
             elif shape.usual[name] == "from0" and decision.meanings[name] == ["from1"]:
                 cause = f"{name!r} is counted from 1, since {decision.reasons[name]} is out of range from 0"

@@ -24,8 +24,8 @@ class Shape:
     """The label's field, and what its values mean unless they show otherwise."""
     as_written: bool = False
     """Texts and ids are taken as they stand, since runs and caches are keyed by them."""
-    loosely_ours: bool = False
-    """It has our `options` and `label` but not all our keys, so it may be anyone's."""
+    is_loose: bool = False
+    """It has only some of the shape's keys, so it may be anyone's."""
     has_index: bool = True
     """A first column with no name is a data frame's index."""
     mend: Callable[[str], str] | None = None
@@ -55,15 +55,14 @@ def _known(fields: dict[str, Any]) -> Shape | None:
     if {"answer0", "answer1"} <= fields.keys() and "options" not in fields:
         return Shape("cosmosqa", options="answer", usual=from0)
     if "options" not in fields:
-        if _are_texts(fields.get("answers")) and _is_index(fields.get("label")):
-            return Shape("reclor", options="answers", ids=("id_string", "id"), usual=from0, mend=mend_reclor)
+        if "id_string" in fields and _are_texts(fields.get("answers")) and _is_index(fields.get("label")):
+            return Shape("reclor", options="answers", ids=("id_string",), usual=from0, mend=mend_reclor)
     elif _are_texts(fields["options"]):
         if {"text", "answer"} <= fields.keys() and not {"context", "label"} & fields.keys():
             shape = Shape("logiqa2", context="text", options="options", usual={"answer": "from0"})
-            return shape if _is_index(fields["answer"]) else None
+            return replace(shape, is_loose="type" not in fields) if _is_index(fields["answer"]) else None
         if _is_index(fields.get("label")):
-            printed = fields.keys() >= _PRINTED
-            return Shape(options="options", usual=from0, loosely_ours=not printed)
+            return Shape(options="options", usual=from0, is_loose=not fields.keys() >= _PRINTED)
     return None
 
 

@@ -1,6 +1,7 @@
 """The rows of a table, from a CSV file or a sheet: finding its header, and naming each row's cells."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from string import ascii_uppercase
@@ -12,6 +13,8 @@ from mcreason.training.data.rows import MAX_FIELDS, MAX_LINE, BadRow, Line, Row
 from mcreason.training.data.values import is_empty, shown
 
 MAX_TITLE_LINES = 20
+LONG_TITLE = 200
+"""Characters past which a title may be the passage, and is kept as a field."""
 LOOK_AHEAD = 100
 """Rows of a table with no header in which its last option must be the answer once."""
 
@@ -20,12 +23,16 @@ Cells = tuple[str, list[Any]]
 
 _DELIMITERS = ",;\t|"
 _REPEATABLE = ("option", "choice", "alternative")
+_RULE = re.compile(r"\|?( *:?-+:? *\|)+ *(:?-+:?)?\s*")
+"""The line under a Markdown table's header."""
 
 
 class Header(NamedTuple):
     names: list[str]
     rows: int
     """How many filled rows come before the first question."""
+    titles: int = 0
+    """How many of those are no part of the header."""
 
 
 def csv_rows(lines: Iterator[Line], layout: Layout) -> Iterator[Row]:
@@ -50,20 +57,29 @@ def csv_rows(lines: Iterator[Line], layout: Layout) -> Iterator[Row]:
 def table_rows(cells: Iterable[Cells], layout: Layout, format: Literal["csv", "sheet"]) -> Iterator[Row]:
     filled = (row for row in cells if not all(map(is_empty, row[1])))
     header, start = _find_header(filled, layout)
+    if len(header.names) > MAX_FIELDS:
+        raise BadRow(start[header.titles][0], f"the row has more columns than the limit of {MAX_FIELDS:,}")
     keys = [name or f"column {number}" for number, name in enumerate(header.names, start=1)]
     # A short row has lost a cell somewhere, unless all that it lacks is its last options.
     options = next(iter(names.series(keys).values()), [])
     least = len(keys) - len(options) + 2 if options and keys[-len(options) :] == options else len(keys)
-    repeated = _names(start[header.rows - 1][1]) if header.rows else None
+    above = [row for _, row in start[: header.rows]]
+    repeats = [_spelt(row) for row in above]
+    title = "\n".join(cell for row in above[: header.titles] for cell in row if isinstance(cell, str) and cell.strip())
+    shared = {"above the header": title} if len(title) > LONG_TITLE else {}
+    longest = 2 * max(map(_length, above), default=0)
     for place, row in chain(start[header.rows :], filled):
-        if repeated and _names(row[:1]) == _names(repeated[:1]) and _names(row) == repeated:
-            continue
+        if _length(row) <= longest:
+            if (spelt := _spelt(row)) in repeats:
+                continue
+            if sorted(spelt) == sorted(repeats[header.titles]):
+                raise BadRow(place, "this is the header again, but with its columns in another order")
         if format == "sheet":
-            keys += [f"column {number}" for number in range(len(keys) + 1, min(len(row), MAX_FIELDS) + 1)]
+            keys += [f"column {number}" for number in range(len(keys) + 1, min(len(row), MAX_FIELDS + 1) + 1)]
         elif len(row) < least or not all(map(is_empty, row[len(keys) :])):
             cause = f"the row has {len(row)} cells, and the {'header' if header.rows else 'first'} has {len(keys)}"
             raise BadRow(place, cause)
-        yield Row(place, dict(zip(keys, chain(row, [""] * len(keys)), strict=False)), format)
+        yield Row(place, dict(zip(keys, chain(row, [""] * len(keys)), strict=False)) | shared, format)
 
 
 def has_header(cells: Iterable[Cells], layout: Layout) -> bool:
@@ -76,11 +92,26 @@ def has_header(cells: Iterable[Cells], layout: Layout) -> bool:
 
 
 def _csv_cells(lines: Iterator[Line], delimiter: str) -> Iterator[Cells]:
+    def spanned(number: int, taken: list[str]) -> Iterator[str]:
+        size = len(taken[0])
+        yield taken[0]
+        for _, text in lines:
+            if (size := size + len(text)) > MAX_LINE:
+                cause = f"the row is longer than the limit of {MAX_LINE:,} characters. Check its quotation marks"
+                raise BadRow(f"line {number}", cause)
+            taken.append(text)
+            yield text
+
     for number, text in lines:
-        more = (text for _, text in lines)
-        reader = csv.reader(chain([text], more), delimiter=delimiter, skipinitialspace=True, strict=True)
+        if delimiter == "|" and _RULE.fullmatch(text):
+            continue
+        taken = [text]
+        reader = csv.reader(spanned(number, taken), delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            yield f"line {number}", next(reader)
+            cells = next(reader)
+            if delimiter == "\t" and len(taken) > 1 and all(line.count("\t") == len(cells) - 1 > 0 for line in taken):
+                raise csv.Error("a quotation runs over whole rows")
+            yield f"line {number}", cells
         except csv.Error as error:
             # Many programs write tabs and quote nothing, so a cell may start with a quotation.
             if delimiter != "\t" or reader.line_num > 1:
@@ -118,6 +149,14 @@ def _names(cells: list[Any]) -> list[str]:
     return found
 
 
+def _spelt(cells: list[Any]) -> list[str]:
+    return list(map(names.plain, _names(cells)))
+
+
+def _length(cells: list[Any]) -> int:
+    return sum(len(str(cell)) for cell in cells)
+
+
 def _score(row: list[str], columns: Columns) -> int:
     """2 for a row that names both the question and the options, 1 for one that may be a header too."""
     row = [name for name in row if 0 < len(name) < 200]
@@ -151,21 +190,22 @@ def _find_header(rows: Iterator[Cells], layout: Layout) -> tuple[Header, list[Ce
         return Header([], 0), []
     if not layout.header:
         return Header([""] * len(start[0][1]), 0), start
-    if not any(scores):
+    # An option such as "stem" does not make a header of a row that ends on its answer like the rest.
+    if not any(scores) or (max(scores) == 1 and _is_lettered(start)):
         start += islice(rows, LOOK_AHEAD - len(start))
         return _headerless(start), start
     index = scores.index(max(scores))
     place, header = start[index][0], _names(start[index][1])
-    if len(header) > MAX_FIELDS:
-        raise BadRow(place, f"the header has more columns than the limit of {MAX_FIELDS:,}")
     for above, cells in start[:index]:
-        if len(set(filter(None, _names(cells)))) >= sum(map(bool, header)):
+        filled = set(filter(None, _names(cells)))
+        # "Name:" and "Date:" start the parts of a title.
+        if len(filled) >= sum(map(bool, header)) and sum(cell.endswith(":") for cell in filled) < 2:
             raise BadRow(above, f"this row is above the header, which is on {place}")
     if not names.series(header):
         start += islice(rows, 1)
         if index + 1 < len(start) and (joined := _with_second_row(header, _names(start[index + 1][1]))):
-            return Header(_distinct(joined, place), index + 2), start
-    return Header(_distinct(header, place), index + 1), start
+            return Header(_distinct(joined, place), index + 2, index), start
+    return Header(_distinct(header, place), index + 1, index), start
 
 
 def _with_second_row(upper: list[str], lower: list[str]) -> list[str] | None:
@@ -204,7 +244,8 @@ def _headerless(rows: list[Cells]) -> Header:
         raise BadRow(
             place,
             f"this is not JSON, LogiQA's text or a table whose header names a question and options: {shown(first)}. "
-            f"Set data.columns.question and data.columns.options to its names, or if it has no header, set {remedy}",
+            f"Up to {MAX_TITLE_LINES} rows may be above a header. Set data.columns.question and data.columns.options "
+            f"to its names, or if it has no header, set {remedy}",
         )
     letters = ascii_uppercase[: len(first) - 2]
     if not any(row[-1].strip().upper() == letters[-1] for _, row in rows):

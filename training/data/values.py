@@ -19,6 +19,9 @@ _LITERAL_PART = re.compile(
 _NUMBER = re.compile(r"[-+]?\d{1,18}([.,]0{1,2}|\.0+)?")
 _MAX_LITERAL = 2_000_000
 
+MAX_GROUPS = 100
+"""A longer list is no set of tags, and may be a wrapper's, which every question shares."""
+
 
 @dataclass(frozen=True)
 class Unreadable:
@@ -107,6 +110,8 @@ def _without_tuples(value: Any) -> Any:
 def groups(value: Any) -> tuple[str, ...]:
     """The values that a field gives a question to be grouped by; none if it is nested deeper than a list."""
     value = unpacked(value)
+    if isinstance(value, list | dict) and len(value) > MAX_GROUPS:
+        return ()
     if isinstance(value, dict):
         flags = all(flag is None or isinstance(flag, bool) for flag in value.values())
         value = [name for name, flag in value.items() if flag] if flags else []

@@ -34,9 +34,11 @@ _NO_RESULT = re.compile(
     rb'<c r="([A-Z]{1,3}\d{1,7})"(?![^<>]*t="str")[^<>]*><f\b[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
 )
 _AROUND = r'((?:"[^"]*"|\\.|[_*].|\[[^\]]*\]|[^#0?"\\\[_*])*+)'
-_DIGITS = re.compile(rf"{_AROUND}([#0,]+)(?:\.([0#]+))?{_AROUND}")
+_DIGITS = re.compile(rf"{_AROUND}([#0,]+)(?:\.([0#]+))?(,*){_AROUND}")
+_FRACTION = re.compile(rf"{_AROUND}([#0]+\\? )?[?#]+/([?#]+|[1-9]\d*){_AROUND}")
+_GENERAL = re.compile(r"(.*?)General(.*)")
 _DECORATION = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].')
-_NO_YEAR = re.compile(r"d+[-/. ]m+|m+[-/. ]d+")
+_PART_OF_A_DATE = re.compile(r"d+[-/. ]m+|m+[-/. ][dy]+")
 
 
 class _Marks(NamedTuple):
@@ -109,11 +111,15 @@ def _cells(sheet: Any, marks: _Marks, name: str | None) -> Iterator[Cells]:
         if number > MAX_ROWS:
             raise BadRow(place, f"the sheet has more rows than the limit of {MAX_ROWS:,}")
         values: list[Any] = []
-        for column, cell in enumerate(row[:MAX_FIELDS], start=1):
+        for column, cell in enumerate(row[: MAX_FIELDS + 1], start=1):
             values.append("" if cell.value is None else _shown(cell))
             if (number, column) in marks.uncomputed:
                 values[-1] = Unreadable("a formula that was saved without its result (save the file from Excel)")
-            if name and isinstance(cell.value, date) and _NO_YEAR.fullmatch(cell.number_format):
+            if (
+                name
+                and isinstance(cell.value, date)
+                and _PART_OF_A_DATE.fullmatch(cell.number_format.replace("\\", ""))
+            ):
                 cause = "is a date, read as %s. If it was typed as a fraction or a range, format it as text"
                 log.warning(f"%s, %s: column %d {cause}.", name, place, column, values[-1])
                 name = None
@@ -139,23 +145,50 @@ def _shown(cell: Any) -> str | Unreadable:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, time | timedelta):
-        return str(value) if "s" in cell.number_format else str(value).removesuffix(":00")
+        return _time(value, cell.number_format.lower())
     return _number(value, cell.number_format) if isinstance(value, int | float) else text(value, "a cell")
+
+
+def _time(value: time | timedelta, format: str) -> str:
+    """Excel also makes times of ratios such as `3:10` and `25:30`."""
+    if isinstance(value, time):
+        value = timedelta(hours=value.hour, minutes=value.minute, seconds=value.second)
+    minutes, seconds = divmod(round(value.total_seconds()), 60)
+    if "h" not in format:
+        return f"{minutes:02}:{seconds:02}"
+    hours, minutes = divmod(minutes, 60)
+    half = (" AM" if hours % 24 < 12 else " PM") if "am/pm" in format else ""
+    hours = (hours - 1) % 12 + 1 if half else hours
+    return f"{hours:0{1 + ('hh' in format)}}:{minutes:02}{f':{seconds:02}' * ('ss' in format)}{half}"
 
 
 def _number(value: float, format: str) -> str:
     """Excel stores `50%`, `$1.50` and `1/2` as bare numbers, and the rest in the cell's format."""
-    format = format.split(";")[0][:255]
+    format = format[:255].split(";")[0]
     sign, size = "-" * (value < 0), abs(value)
-    if "?/" in format:
-        whole, part = divmod(Fraction(size).limit_denominator(999), 1)
-        return sign + " ".join(str(piece) for piece in (whole, part) if piece) or "0"
-    if not (found := _DIGITS.fullmatch(format)):
-        return str(value) if isinstance(value, int) else f"{value:.15g}"
-    before, after = (_DECORATION.sub(lambda mark: "".join(filter(None, mark.groups())), found[i]) for i in (1, 4))
-    decimals = found[3] or ""
-    exact = Decimal(f"{size:.15g}") * (100 if "%" in _DECORATION.sub("", found[4]) else 1)
+    if found := _FRACTION.fullmatch(format):
+        digits = _fraction(size, found[3], mixed=bool(found[2]))
+    elif found := _DIGITS.fullmatch(format):
+        percent = "%" in _DECORATION.sub("", found[5])
+        thousands = len(found[2]) - len(found[2].rstrip(",")) + len(found[4])
+        digits = _decimal(Decimal(f"{size:.15g}").scaleb(2 * percent - 3 * thousands), found[2], found[3] or "")
+    else:
+        found, digits = _GENERAL.fullmatch(format), str(size) if isinstance(size, int) else f"{size:.15g}"
+    around = (found[1], found.groups()[-1]) if found else ("", "")
+    before, after = (_DECORATION.sub(lambda mark: "".join(filter(None, mark.groups())), part) for part in around)
+    return f"{sign}{before}{digits}{after}".strip()
+
+
+def _fraction(size: float, below: str, mixed: bool) -> str:
+    """`below` is the denominator, or stands for any."""
+    denominator = int(below) if below.isdigit() else Fraction(size).limit_denominator(999).denominator
+    numerator = round(size * denominator)
+    whole, part = divmod(numerator, denominator) if mixed or denominator == 1 else (0, numerator)
+    return f"{whole or ''} {f'{part}/{denominator}' * bool(part)}".strip() or "0"
+
+
+def _decimal(exact: Decimal, whole: str, decimals: str) -> str:
     rounded = exact.quantize(Decimal(10) ** -len(decimals), context=Context(prec=999, rounding=ROUND_HALF_UP))
-    digits, _, fraction = f"{rounded:{',' * (',' in found[2])}f}".partition(".")
+    digits, _, fraction = f"{rounded:{',' * (',' in whole.rstrip(','))}f}".partition(".")
     fraction = fraction.rstrip("0").ljust(decimals.count("0"), "0")
-    return f"{sign}{before}{digits.zfill(found[2].count('0'))}{'.' * bool(fraction)}{fraction}{after}".strip()
+    return f"{digits.zfill(whole.count('0'))}{'.' * bool(fraction)}{fraction}"

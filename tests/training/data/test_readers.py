@@ -42,7 +42,7 @@ FILES = {
     "own float label": (None, lines(OWN | {"label": 2.0})),
     "reclor": ("reclor", json.dumps([RECLOR])),
     "logiqa": ("logiqa", logiqa()),
-    "logiqa2": ("logiqa2", lines({"id": 1, "answer": 2, "text": PASSAGE, "question": STEM, "options": OPTIONS})),
+    "logiqa2": ("logiqa2", lines({"answer": 2, "text": PASSAGE, "question": STEM, "options": OPTIONS, "type": {}})),
     "cosmosqa lines": ("cosmosqa", lines(COSMOS)),
     "cosmosqa": ("cosmosqa", HEADER + CSV_ROW),
     "cosmosqa semicolons": ("cosmosqa", table(";")),
@@ -264,10 +264,17 @@ def test_a_field_that_may_hide_a_part_is_reported_once(read, caplog, row, words)
 
 
 def test_our_own_shape_is_taken_as_written(read, caplog):
-    row = {"qid": "x", "question": " Why? ", "options": ["A. x ", "B. y"], "label": 0, "score": float("nan")}
+    row = OWN | {"context": "", "question": " Why? ", "options": ["A. x ", "B. y"], "label": 0, "score": float("nan")}
     assert read(lines(row)) == [Question("1", "", " Why? ", ("A. x ", "B. y"), 0)]
     assert "data.prefixes=remove" in caplog.text
     assert read(lines(row), layout=Layout(prefixes="remove"))[0].options == ("x ", "y")
+
+
+@pytest.mark.parametrize("rest", [{"label": 1}, {"text": "Owls.", "answer": 1}])
+def test_a_file_with_only_some_keys_of_a_known_shape_may_be_anyones(read, caplog, rest):
+    [question] = read(lines({"question": "Why?", "options": ["A. x", "B. y"]} | rest))
+    assert (question.options, question.label) == (("x", "y"), 1)
+    assert "no row shows that it is. Set data.labels" in caplog.text
 
 
 @pytest.mark.parametrize("start", [lines(OWN | {"label": "C"}), HEADER + CSV_ROW[:-2] + "C\n", logiqa()])

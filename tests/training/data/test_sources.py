@@ -72,7 +72,7 @@ def test_commands_take_the_layout(tmp_path):
 def test_a_named_data_set_ignores_the_layout(tmp_path, monkeypatch):
     monkeypatch.setenv("MCREASON_CACHE", str(tmp_path))
     (path := tmp_path / "data/reclor/val.json").parent.mkdir(parents=True)
-    path.write_text(json.dumps([{"question": "Who?", "answers": ["x", "y"], "label": 1}]))
+    path.write_text(json.dumps([{"question": "Who?", "answers": ["x", "y"], "label": 1, "id_string": "val_0"}]))
     for name in "reclor:dev", "logic:dev":
         plain = list(Source(name, 5))
         assert list(Source(name, 5, layout=Layout(columns=Columns(question="Frage"), labels="from1"))) == plain

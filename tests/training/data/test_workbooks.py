@@ -1,5 +1,5 @@
 import zipfile
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 
 import openpyxl
 import pytest
@@ -52,7 +52,12 @@ def read(path):
         (6e23, "0.00E+00", "6e+23"),
         (True, "General", "TRUE"),
         (datetime(1969, 7, 20), "dd/mm/yyyy", "1969-07-20"),
-        (time(9, 30), "h:mm", "09:30"),
+        (time(9, 30), "h:mm", "9:30"),
+        (time(21, 5), "hh:mm AM/PM", "09:05 PM"),
+        (timedelta(hours=25, minutes=30), "[h]:mm", "25:30"),
+        (0.5, "?/8", "4/8"),
+        (1_500_000, '0.0,, "million"', "1.5 million"),
+        (12, 'General "cm"', "12 cm"),
         ("one_x000D_\ntwo", "General", "one\ntwo"),
     ],
 )
