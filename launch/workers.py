@@ -116,7 +116,7 @@ def run(work: Work, slots: list[Slot], unit: str) -> None:
     before = {number: signal.signal(number, note) for number in STOP_SIGNALS}
     ended, total = work.progress()
     try:
-        with Group().progress(total=total, initial=ended, unit=unit) as bar:
+        with Group().progress(total=total, initial=ended, unit=unit, smoothing=0) as bar:
             while ended < total and not received:
                 for slot in slots:
                     _tend(slot, work, received)

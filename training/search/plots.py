@@ -6,6 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from optuna.distributions import CategoricalDistribution
@@ -61,6 +62,9 @@ def importance(
             axes.set_xlim(-0.5, len(names) - 0.5)
         elif getattr(distribution, "log", False):
             axes.set_xscale("log")
+            ticks = np.geomspace(min(values), max(values), 4)
+            axes.set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
+            axes.minorticks_off()
         axes.scatter(values, scores, c=[COLOURS["pruned" if each else "complete"] for each in pruned], alpha=0.8)
         axes.set_title(f"{key}: {shares[key]:.0%}" if key in shares else key, fontsize=10)
     for axes in panels[len(keys) :]:
