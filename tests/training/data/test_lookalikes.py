@@ -5,7 +5,9 @@ import json
 import pytest
 
 from mcreason.modeling.errors import UserError
-from mcreason.training.data.readers import read_questions
+from mcreason.modeling.question import Question
+from mcreason.training.data.layout import Layout
+from mcreason.training.data.readers import questions_from, read_questions
 
 ASKED = {"question": "Which?"}
 EXAMPLE = {"question": "An example?", "choices": ["v", "w"], "answer": "A"}
@@ -13,9 +15,9 @@ EXAMPLE = {"question": "An example?", "choices": ["v", "w"], "answer": "A"}
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, **settings):
         (path := tmp_path / "questions").write_text(content if isinstance(content, str) else json.dumps(content))
-        return list(read_questions(path))
+        return list(read_questions(path, Layout(**settings)))
 
     return read
 
@@ -64,3 +66,69 @@ def test_a_long_title_may_be_the_passage(read, caplog):
 def test_what_could_be_misread_is_refused(read, content, message):
     with pytest.raises(UserError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["A small owl", "B is taller", "C is not"],
+        ["A.D. 70", "B.C. 70"],
+        ["1.5", "2.5", "3.5"],
+        ["1:30", "2:30"],
+        ["(a) only", "(b) only", "(c) and (a)"],
+        ["A. Lincoln", "B. Franklin", "J. Adams"],
+        ["(A)", "(B)"],
+        ["A) red", "green"],
+    ],
+)
+def test_what_only_looks_like_a_prefix_stays(options):
+    assert list(next(questions_from([{"question": "Which?", "choices": options}])).options) == options
+
+
+def test_initials_out_of_order_are_ambiguous():
+    rows = [{"question": "Which?", "choices": ["B. subtilis", "A. niger"], "answer": "A"}]
+    with pytest.raises(UserError, match="row 1: .*data.prefixes=remove or data.prefixes=keep"):
+        next(questions_from(rows))
+    for prefixes, gold in ("keep", "B. subtilis"), ("remove", "niger"):
+        [question] = questions_from(rows, Layout(prefixes=prefixes))
+        assert question.options[question.label] == gold
+
+
+def test_options_in_one_cell(read):
+    assert read('question,options\nWhy?,"a ) 38 , b ) 2,500 , c ) none"')[0].options == ("38", "2,500", "none")
+    with pytest.raises(UserError, match="line 2: .*data.separator"):
+        read("question,options\nWhy?,x; y")
+    assert read("question,options\nWhy?,x; y", separator=";")[0].options == ("x", "y")
+
+
+def test_tables_as_people_type_them(read):
+    expected = [Question("1", "", '"Hi" means?', ("x", "y", "z"), 2), Question("2", "", "Why?", ("x", "y"), 0)]
+    assert read('Question\tAnswer\tA\tB\tC\n"Hi" means?\tc\tx\ty\tz\nWhy?\ta\t x \ty\n') == expected
+    rows = '"""Hi"" means?",x,y,z,C\nWhy?,x,y,,A\n'
+    assert read("Question,Options,,,Answer\n,A,B,C,\n" + rows) == expected
+    assert read('Question,Option,Option,Option,"Correct\nanswer"\n' + rows) == expected
+
+
+def test_a_blank_passage_may_be_the_one_above(read, caplog):
+    saved = "passage,question,A,B\nOwls.,Who?,x,y\n,Why?,x,y\n"
+    assert [q.context for q in read(saved, blank_context="above")] == ["Owls.", "Owls."]
+    assert [q.context for q in read(saved, blank_context="empty")] == ["Owls.", ""]
+    assert not caplog.records
+    assert [q.context for q in read(saved)] == ["Owls.", ""]
+    assert "line 3: the passage is blank" in caplog.text and "data.blank_context=above" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        ("passage,story,question,A,B\nOwls.,Larks.,Who?,x,y", "may each hold the passage.*data.columns.context"),
+        ("question,question text,A,B\n1,Who?,x,y", "may each hold the question.*data.columns.question"),
+        ("question,A,B,answer 1,answer 2\nWho?,x,y,v,w", "may be the options.*data.columns.options"),
+        ("context,Frage,A,B\nOwls.,Who?,x,y", "no 'question'.*data.columns.question"),
+        ("question,A,B,C,answer\nWho?,x,,z,C", "one of the options is empty"),
+        ("question,option 1,option 2,option 4\nWho?,x,y,z", "'option 4' may hold an option"),
+    ],
+)
+def test_columns_in_doubt_are_refused(read, saved, message):
+    with pytest.raises(UserError, match=f"line 2: .*{message}"):
+        read(saved)
