@@ -72,9 +72,11 @@ def batched_greedy(generator: Generator, prompts: list[list[int]], size: int, *,
 def _greedy(generator: Generator, next_logits: Callable[[list[int]], Tensor], sentence: bool) -> list[int]:
     banned_first, banned_later, stops = (mask.to(generator.device) for mask in generator.vocabulary.rules(sentence))
     written: list[int] = []
-    while len(written) < generator.config.max_length and not (written and stops[written[-1]]):
+    while len(written) < generator.config.max_length:
         logits = next_logits(written).masked_fill(banned_later if written else banned_first, -torch.inf)
         written.append(int(logits.argmax()))
+        if stops[written[-1]] and not generator.vocabulary.ends_in_title(written):
+            break
     return written
 
 

@@ -73,7 +73,10 @@ def _decode(
             log_probs = _perturbed(log_probs, [randomness[row] for row in rows], config)
         scores, parents, tokens = _best(log_probs, scores, live)
         written = torch.cat([written.take_along_dim(parents[:, :, None], dim=1), tokens[:, :, None]], dim=2)
-        live = (tokens >= 0) & ~stops[tokens] & (step + 1 < generator.config.max_length)
+        stopped = (tokens >= 0) & stops[tokens]
+        for row, beam in stopped.nonzero().tolist():
+            stopped[row, beam] = not generator.vocabulary.ends_in_title(written[row, beam].tolist())
+        live = (tokens >= 0) & ~stopped & (step + 1 < generator.config.max_length)
 
         finished = (~live.any(1)).tolist()
         for row, done in enumerate(finished):

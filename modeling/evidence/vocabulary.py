@@ -20,6 +20,7 @@ from mcreason.modeling.evidence.sequences import Encoded, Example
 # U+FFFD is what a part of a character's bytes decodes to.
 _WORD = re.compile(r"[^\W_]|\ufffd")
 _SENTENCE_END = re.compile(r"""[.!?]["'”’)\]]*$""")
+_TITLE = re.compile(r"\b(mr|mrs|ms|dr|prof|st|mt|vs) ?\.$", re.IGNORECASE)
 
 
 class Rules(NamedTuple):
@@ -80,6 +81,10 @@ class Vocabulary:
         """With `sentence`, a token that ends in . ! or ?, before any closing quotes or brackets, also stops a text."""
         rules, sentence_ends = self._tables
         return rules._replace(stops=rules.stops | sentence_ends) if sentence else rules
+
+    def ends_in_title(self, tokens: list[int]) -> bool:
+        """Whether the last token is the full stop of a word such as "Mr.", which does not stop a text after all."""
+        return tokens[-1] != self.end and bool(_TITLE.search(self.decode(tokens)))
 
     @cached_property
     def _tables(self) -> tuple[Rules, Tensor]:

@@ -47,7 +47,7 @@ def plain_beam_search(generator, prompt, width):
     for step in range(generator.config.max_length):
         candidates = []
         for score, written in beams:
-            if written and stops[written[-1]]:
+            if written and stops[written[-1]] and not generator.vocabulary.ends_in_title(written):
                 candidates.append((score, written))
                 continue
             log_probs = stock_logits(generator, prompt, written).log_softmax(0).tolist()

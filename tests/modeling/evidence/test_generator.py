@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 from transformers import RobertaConfig
 
-from mcreason.benchmarks.generation import stock_logits, stock_states
+from mcreason.benchmarks.generation import stock_logits, stock_states, uncached_greedy
 from mcreason.modeling.errors import UserError
 from mcreason.modeling.evidence.decoding import DecodingConfig, generate
 from mcreason.modeling.evidence.generator import Generator, GeneratorConfig, check_backbone, fingerprint
@@ -94,16 +94,30 @@ def test_dropout_sets_every_dropout(generator_backbone, dropout):
     assert torch.equal(generator(batch), generator(batch)) == (dropout == 0)
 
 
-def test_it_writes_what_it_was_taught(generator):
-    taught = {("cat", "likes"): "milk", ("dog", "likes"): "a bone", ("dog", "fears"): "baths"}
+def teach(generator, taught):
     batch = generator.collate([Example(prompt, target) for prompt, target in taught.items()])
     optimizer = torch.optim.Adam(generator.parameters(), 1e-2)
     for _ in range(80):
         optimizer.zero_grad()
         generator(batch).mean().backward()
         optimizer.step()
+
+
+def test_it_writes_what_it_was_taught(generator):
+    taught = {("cat", "likes"): "milk", ("dog", "likes"): "a bone", ("dog", "fears"): "baths"}
+    teach(generator, taught)
     (results,) = generate(generator, list(taught), DecodingConfig(), sentence=False)
     assert dict(results) == {index: [target] for index, target in enumerate(taught.values())}
+
+
+@pytest.mark.parametrize("strategy", ["greedy", "beam"])
+def test_a_title_does_not_end_a_sentence(generator, strategy):
+    taught = {("who",): "mr. x. go.", ("when",): "last. go.", ("where",): "elm st."}
+    teach(generator, taught)
+    (results,) = generate(generator, list(taught), DecodingConfig(strategy), sentence=True)
+    assert [texts[0] for _, texts in sorted(results)] == ["mr. x.", "last.", "elm st."]
+    prompt = generator.vocabulary.prompt(("who",))
+    assert generator.vocabulary.decode(uncached_greedy(generator, prompt, sentence=True)) == "mr. x."
 
 
 def test_a_saved_generator_stands_alone(generator, tmp_path):
