@@ -96,8 +96,8 @@ def test_dropout_sets_every_dropout(generator_backbone, dropout):
 
 def teach(generator, taught):
     batch = generator.collate([Example(prompt, target) for prompt, target in taught.items()])
-    optimizer = torch.optim.Adam(generator.parameters(), 1e-2)
-    for _ in range(80):
+    optimizer = torch.optim.Adam(generator.parameters(), 3e-3)
+    for _ in range(200):
         optimizer.zero_grad()
         generator(batch).mean().backward()
         optimizer.step()
