@@ -101,7 +101,9 @@ class Encoder(nn.Module):
         """Recompute each layer in the backward pass instead of keeping its activations."""
         self.checkpointing = True
         if not self.fast:
-            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+            # transformers 5.17 has only the older name, which version 6 drops.
+            renamed = getattr(self.model, "activation_checkpointing_enable", None)
+            (renamed or self.model.gradient_checkpointing_enable)({"use_reentrant": False})
 
     def forward(self, batch: Batch) -> Tensor:
         types = _token_types(batch.segments) if getattr(self.model.config, "type_vocab_size", 0) > 1 else None
