@@ -166,8 +166,9 @@ class Bench:
             tried = []
             for candidate in [replace(candidate, checkpointing=checkpointing) for candidate in candidates]:
                 tried.append(seconds.setdefault(candidate, run(candidate)))
-                if tried[-1] > 1.1 * min(tried) or tried[-1] == math.inf:
-                    break  # larger ones are slower still, or do not fit either
+                # One slow turn may be noise. After two, larger ones are slower still.
+                if min(tried[-2:]) > 1.1 * min(tried) or tried[-1] == math.inf:
+                    break
             if math.inf not in tried or candidates[0].task != "train":
                 break  # recomputing can only pay if memory stopped the search
         cases = [*cases[:-1], *sorted(seconds, key=seconds.__getitem__)[:1], cases[-1]]

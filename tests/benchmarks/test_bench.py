@@ -37,6 +37,24 @@ def test_contenders_take_turns_and_running_out_of_memory_is_a_row(backbone, tmp_
     assert all(text in (tmp_path / "bench.md").read_text() for text in ("out of memory", "1.50x"))
 
 
+def test_one_slow_turn_does_not_end_the_search_for_the_baselines_batch(backbone, tmp_path, monkeypatch):
+    seconds, tried = {1: 4.0, 2: 5.0, 4: 3.0, 8: 4.0, 16: 5.0, 32: 6.0}, []
+
+    def measure(job, case):
+        tried.extend([case.micro_batch] * (case.contender == "tuned"))
+        return {
+            "seconds": seconds.get(case.micro_batch, 1.0),
+            "precision": "fp32",
+            "peak_memory_bytes": 1,
+            "phases": {},
+        }
+
+    monkeypatch.setattr(Job, "measure", measure)
+    recipe = load_recipe("dagatn-reclor", {"model.backbone": backbone(), "train.global_batch_size": 32})
+    rows = bench.run_bench(recipe, bench.Options(["train"], tmp_path, steps=1, rounds=1))["train"]
+    assert tried == [1, 2, 4, 8, 16] and rows[1]["micro_batch"] == 4
+
+
 @pytest.mark.slow
 def test_bench_runs_offline(backbone, tmp_path):
     words = ["cegi-cosmosqa", f"model.backbone={backbone('roberta')}", "train.global_batch_size=1"]
