@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -42,6 +43,17 @@ def add_lora(model: nn.Module, config: LoRAConfig, lowest: int) -> None:
             fan_in_fan_out=isinstance(linear[targets[0]], Conv1D),
         )
         inject_adapter_in_model(settings, model, _ADAPTER)
+    for _, module in _wrappers(model):
+        module.forward = partial(_adapted, module)
+
+
+def _adapted(module: Any, inputs: Tensor) -> Tensor:
+    """peft's forward pass, added up in place. Its own makes three more tensors of the output's size."""
+    rows = inputs.flatten(0, -2)
+    outputs = module.base_layer(rows)
+    up = module.lora_B[_ADAPTER].weight.to(outputs.dtype)  # autocast leaves in-place operations alone
+    outputs.addmm_(module.lora_A[_ADAPTER](rows), up.T, alpha=module.scaling[_ADAPTER])
+    return outputs.unflatten(0, inputs.shape[:-1])
 
 
 def stock_name(name: str) -> str | None:

@@ -2,15 +2,18 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import sentencepiece
 import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers.pytorch_utils import Conv1D
 
 from mcreason.common.errors import UserError
 from mcreason.modeling.backbones import families
+from mcreason.modeling.backbones.adapters import add_lora
 from mcreason.modeling.backbones.family import Family
 from mcreason.modeling.config import LoRAConfig
 from readers import QUESTIONS, batch_of, flat, losses_and_gradients, probabilities
@@ -145,6 +148,23 @@ def test_every_adapter_gets_a_gradient_and_nothing_frozen_does(reader_on, kind, 
     adapters = {name: gradient for name, gradient in gradients.items() if name.startswith("encoder.")}
     assert len(adapters) >= 12 and all(".lora_" in name for name in adapters)
     assert [name for name, gradient in adapters.items() if gradient is None or not gradient.any()] == []
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("conv1d", [False, True])
+def test_an_adapted_map_gives_the_outputs_and_gradients_of_pefts_own_forward(conv1d, autocast):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Sequential(Conv1D(6, 4) if conv1d else torch.nn.Linear(4, 6)))
+    add_lora(model, LoRAConfig(2, scale=3.0), lowest=0)
+    adapted, inputs, weights = model[0][0], torch.randn(2, 3, 4, requires_grad=True), torch.randn(2, 3, 6)
+    trained = [torch.nn.init.normal_(each) for each in model.parameters() if each.requires_grad]
+    results = []
+    for forward in adapted.forward, partial(type(adapted).forward, adapted):
+        with torch.autocast("cpu", enabled=autocast):
+            outputs = forward(inputs)
+        results.append([outputs, *torch.autograd.grad((outputs * weights).sum(), [inputs, *trained])])
+    assert len(trained) == 2
+    torch.testing.assert_close(*results, **({"rtol": 0.02, "atol": 0.1} if autocast else {}))
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
