@@ -22,7 +22,7 @@ from mcreason.modeling.evidence.relevance import EvidenceSource, Found, Threshol
 from mcreason.modeling.evidence.retrieval import Retrieved
 
 FORMAT_VERSION = 2
-"""Version 2 added the kind `retrieved`, and the threshold's file."""
+"""Version 2 added the kind `retrieved`, the filter `use_options`, and the threshold's file."""
 DESCRIPTION = "source.json"
 GRAPH = "graph.sqlite"
 THRESHOLD = "relevance.json"

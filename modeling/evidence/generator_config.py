@@ -53,6 +53,9 @@ class FactsConfig:
     """Sentences per question."""
     completions: Natural = 4
     """How many (subject, relation) pairs the generator completes per question. With 0 the graph is used alone."""
+    use_options: bool = True
+    """Choose facts by the options' words too, as the paper does. Such facts repeat the wrong options as readily as the
+    right one, which can mislead a reader; without them, only passage and question count."""
 
 
 @dataclass

@@ -109,7 +109,7 @@ class FactFinder:
             triples = [Triple(subject, relation, text, 1 / rank) for rank, text in enumerate(objects, 1)]
             found += [(topic, fact) for fact in self._filtered(topic.entity, triples)]
         words: dict[str, frozenset[str]] = defaultdict(frozenset)
-        for place, text in _texts(question):
+        for place, text in _texts(question, self.config.use_options):
             words[place] |= content_words(text)
         candidates = [_candidate(topic, fact, words) for topic, fact in found]
         return [sentence(triple) for triple in _varied(candidates, self.config.max_facts)]
@@ -117,7 +117,7 @@ class FactFinder:
     def _topics(self, question: Question) -> list[_Topic]:
         """The question's entities that pass filter (iii), the most salient first."""
         mentions: dict[Entity, list[str]] = defaultdict(list)
-        for place, text in _texts(question):
+        for place, text in _texts(question, self.config.use_options):
             for entity in entities(text):
                 if not self._common.issuperset(entity.text.split()) and (entity.compact or self._known(entity)):
                     mentions[entity].append(place)
@@ -162,10 +162,10 @@ class FactFinder:
         return facts
 
 
-def _texts(question: Question) -> Iterable[tuple[str, str]]:
+def _texts(question: Question, with_options: bool) -> Iterable[tuple[str, str]]:
     yield _PASSAGE, question.context
     yield _QUESTION, question.question
-    for option in sorted(set(question.options)):
+    for option in sorted(set(question.options)) if with_options else ():
         if not is_no_answer(option):
             yield _OPTIONS, option
 

@@ -51,6 +51,16 @@ def test_links_come_first_and_subjects_vary(finder):
     assert not any("Violin" in fact for fact in finder(RIVER, max_facts=20).facts(QUESTION, {}))
 
 
+def test_options_can_be_left_out_of_the_choice(finder):
+    other = replace(QUESTION, options=("fur", "a violin"))
+    reads, blind = (finder(RIVER, max_facts=20, use_options=use) for use in (True, False))
+    assert "Meadow has clover." in reads.facts(QUESTION, {})
+    assert {fact.split()[0] for fact in blind.facts(QUESTION, {})} == {"Otter", "Kayak"}
+    for ask in FactFinder.requests, lambda found, question: found.facts(question, {}):
+        assert ask(reads, QUESTION) != ask(reads, other)
+        assert ask(blind, QUESTION) == ask(blind, other)
+
+
 def test_rare_subjects_come_before_common_ones(finder):
     found = finder([("car", "HasA", "seat"), ("kayak", "HasA", "seat")])
     assert found.facts(about("A car and a kayak?"), {}) == ["Kayak has seat.", "Car has seat."]
