@@ -89,7 +89,8 @@ class Writer:
 
     def __init__(self, folder: Path, decoding: DecodingConfig, group: Group, *, sentence: bool) -> None:
         self.folder, self.decoding, self.group, self.sentence = folder, decoding, group, sentence
-        self.store = Store([fingerprint(folder), asdict(decoding) | {"batch_size": None}, sentence])
+        seed = decoding.seed if decoding.strategy == "sample" else 0
+        self.store = Store([fingerprint(folder), asdict(decoding) | {"batch_size": None, "seed": seed}, sentence])
         self._lock = threading.Lock()
 
     @cached_property

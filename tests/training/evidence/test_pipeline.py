@@ -123,6 +123,12 @@ def test_a_stopped_job_goes_on_and_a_changed_generator_starts_anew(generators, m
     second(prompts, "")
     assert len(asked) == 7
 
+    for strategy, batches in ("greedy", 0), ("sample", 2):  # only samples depend on the seed
+        before = len(asked)
+        for seed in 1, 2:
+            store.Writer(generators[0], DecodingConfig(strategy, seed=seed), Group(), sentence=True)(prompts, "")
+        assert len(asked) - before == batches
+
 
 @pytest.fixture
 def generators(cegi_job):
