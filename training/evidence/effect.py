@@ -35,7 +35,8 @@ def evidence_effect(
     else:
         log.warning(
             "The evidence does not help on dev: the model scores %s. Try evidence.min_relevance=0.1, "
-            "model.evidence_position=first or another source, and compare a run with evidence.sources=[].",
+            "model.evidence_position=first, another source or, for facts, evidence.factual.filters.use_options=false, "
+            "and compare a run with evidence.sources=[].",
             figures,
         )
     return {"with_evidence": accuracy, "without_evidence": without, "mismatched_evidence": other}
