@@ -14,7 +14,7 @@ GENERATION = ("decoders", "decoding", "generator", "kv_cache", "sequences", "sto
 CORPORA = ["training/data/datasets/corpora.py", "modeling/evidence/knowledge/relations.py"]
 """An index is kept under its file's digest, so how that file is read decides its content too."""
 CACHES = {
-    "evidence": (store, [f"modeling/evidence/generation/{name}.py" for name in GENERATION], (2, "4b8ae6c6529b")),
+    "evidence": (store, [f"modeling/evidence/generation/{name}.py" for name in GENERATION], (2, "e8deaaef8611")),
     "graphs": (graph_index, ["modeling/evidence/knowledge/graph_index.py", *CORPORA], (1, "c76afd0aaf5e")),
     "retrieval": (
         retrieval,
