@@ -39,4 +39,5 @@ test-gpu:
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	.ci/analyse
+	$(BIN)/lint-imports
+	$(BIN)/mypy

@@ -19,8 +19,8 @@ from mcreason.benchmarks.stopwatch import Stopwatch
 from mcreason.common.devices import default_device
 from mcreason.common.errors import OutOfMemory, is_out_of_memory
 from mcreason.common.files import write_json
+from mcreason.inference.answering import ReaderAnswerer
 from mcreason.modeling.backbones.backbone import Backbone
-from mcreason.modeling.inference.answering import ReaderAnswerer
 from mcreason.modeling.inputs.batch import Batch
 from mcreason.modeling.inputs.features import Features, batch_tokens
 from mcreason.modeling.reader import Reader

@@ -17,9 +17,9 @@ import torch
 from torch import Tensor
 
 from mcreason.common.errors import UserError
+from mcreason.data.sources import Source
 from mcreason.modeling.evidence.generation.decoding import DecodingConfig, generate_tokens
 from mcreason.modeling.evidence.generation.generator import DESCRIPTION, Generator, GeneratorConfig
-from mcreason.training.data.sources import Source
 
 
 @contextmanager

@@ -16,10 +16,10 @@ from transformers.utils.logging import disable_progress_bar
 
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
-from mcreason.modeling.inference.batching import DTYPES
-from mcreason.modeling.inference.models import FoundModel
-from mcreason.modeling.inference.untrained import LikelihoodAnswerer
-from mcreason.training.data.sources import Source
+from mcreason.data.sources import Source
+from mcreason.inference.batching import DTYPES
+from mcreason.inference.models import FoundModel
+from mcreason.inference.untrained import LikelihoodAnswerer
 
 Pair = tuple[str, str]
 """A prompt and a continuation."""

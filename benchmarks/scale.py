@@ -19,20 +19,20 @@ from typing import Any
 
 import psutil
 
-from mcreason.benchmarks import workload
 from mcreason.benchmarks.case import InMemory
 from mcreason.common.errors import UserError
+from mcreason.data.sources import Source
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.reader import Reader
-from mcreason.training.artifacts import checkpoints
 from mcreason.training.config.loading import load_recipe, parse_overrides
 from mcreason.training.config.loop_config import LoopConfig
-from mcreason.training.data.feature_cache import FeatureSet
-from mcreason.training.data.sources import Source
 from mcreason.training.distributed.cluster import Cluster
 from mcreason.training.distributed.memory import peak_bytes
+from mcreason.training.feature_cache import FeatureSet
 from mcreason.training.loop.schedule import Schedule
 from mcreason.training.loop.stepper import Stepper
+from mcreason.training.planning import workload
+from mcreason.training.runs import checkpoints
 
 LORA_RANK = 8
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from textwrap import fill
 from typing import Any
 
-from mcreason.training.config.data_config import FileLayout
+from mcreason.data.config import FileLayout
 from mcreason.training.config.loading import RENAMED
 from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.config.recipe import Recipe

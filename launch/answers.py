@@ -24,9 +24,9 @@ from mcreason.launch.flags import (
 if TYPE_CHECKING:
     from mcreason.common.process_group import Group
     from mcreason.common.question import Question
-    from mcreason.modeling.inference.answering import Answer
-    from mcreason.modeling.inference.prompts import Prompting
-    from mcreason.training.data.sources import Source
+    from mcreason.data.sources import Source
+    from mcreason.inference.answering import Answer
+    from mcreason.inference.prompts import Prompting
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def prompting(
     scoring: str | None, chat: bool, examples: "Iterable[Question] | None", shots: int | None
 ) -> "Prompting | None":
     """None if nothing was asked for."""
-    from mcreason.modeling.inference.prompts import Prompting
+    from mcreason.inference.prompts import Prompting
 
     if shots is not None and (examples is None or shots < 1):
         raise UserError("shots is how many of the examples to show: it needs examples, and must be 1 or more")
@@ -160,14 +160,14 @@ def process_group() -> Iterator["Group"]:
 @contextmanager
 def answers(models: Sequence[str], options: Namespace, labelled: bool) -> Iterator[tuple[Survey, Iterator["Answer"]]]:
     """The models' mean answers to FILE. No weights load until the first is drawn."""
-    from mcreason.modeling.inference.locate import locate
+    from mcreason.inference.locate import locate
 
     survey, flags = checked(options, True, labelled), vars(options)
     examples = read_alike(flags["examples"], options) if flags.get("examples") else None
     asked = prompting(flags.get("scoring"), flags.get("chat", False), examples, flags.get("shots"))
     located = list(map(locate, models))
-    from mcreason.modeling.inference.answering import averaged  # only now does torch load
-    from mcreason.modeling.inference.models import FoundModel
+    from mcreason.inference.answering import averaged  # only now does torch load
+    from mcreason.inference.models import FoundModel
 
     def answer(model: FoundModel, group: "Group") -> Iterator["Answer"]:
         answerer = model.open(group, **model_options(options))

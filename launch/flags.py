@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 from mcreason.common.errors import UserError
 
 if TYPE_CHECKING:
+    from mcreason.data.sources import Source
     from mcreason.launch.workers import Slot
-    from mcreason.training.data.sources import Source
 
 Command = Callable[[argparse.Namespace, TextIO], None]
 """Takes the parsed arguments and the stream for results. Its docstring is its line in `--help`."""
@@ -86,8 +86,8 @@ def take_overrides(options: argparse.Namespace, words: list[str]) -> list[str]:
 
 
 def open_file(options: argparse.Namespace, mend: bool = True) -> "Source":
+    from mcreason.data.sources import Source
     from mcreason.training.config.loading import load_layout, parse_overrides
-    from mcreason.training.data.sources import Source
 
     return Source(options.file, mend=mend, layout=load_layout(parse_overrides(options.overrides)))
 

@@ -13,11 +13,11 @@ import psutil
 
 from mcreason.common.errors import UserError
 from mcreason.launch import exits
-from mcreason.training.artifacts.metrics_log import read_metrics
 from mcreason.training.config.loading import write_recipe
 from mcreason.training.distributed.machine import cores
+from mcreason.training.experiments.search.jobs import Failure, Job, Work
 from mcreason.training.loop.signals import STOP_SIGNALS, Stopped
-from mcreason.training.search.jobs import Failure, Job, Work
+from mcreason.training.runs.metrics_log import read_metrics
 
 log = logging.getLogger(__name__)
 

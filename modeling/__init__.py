@@ -1,1 +1,1 @@
-"""All that it takes to answer a question."""
+"""The models: inputs, backbones, kernels, heads and evidence."""

@@ -1,7 +1,7 @@
 """Questions of every shape, and what the tests of readers do with them."""
 
 from mcreason.common.question import Question
-from mcreason.training.data.datasets import logic
+from mcreason.data.datasets import logic
 
 QUESTIONS = [
     *logic.generate("dev", 2),

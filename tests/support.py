@@ -20,9 +20,9 @@ from mcreason.common.files import file_digest
 from mcreason.launch import cli
 from mcreason.modeling.reader import Reader
 from mcreason.training import run
-from mcreason.training.artifacts.metrics_log import read_metrics
 from mcreason.training.config.loading import load_recipe
 from mcreason.training.distributed.engine import Engine
+from mcreason.training.runs.metrics_log import read_metrics
 
 ROOT = Path(__file__).resolve().parents[1]
 MCREASON = (sys.executable, "-m", "mcreason")

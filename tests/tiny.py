@@ -20,7 +20,7 @@ from transformers import (
     PreTrainedTokenizerFast,
 )
 
-from mcreason.training.data.datasets import everyday, logic
+from mcreason.data.datasets import everyday, logic
 
 RELATIVE = {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "position_biased_input": False}
 ENCODERS = {

@@ -4,10 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from mcreason.common.errors import UserError
-from mcreason.training.artifacts.backbone_digest import backbone_digest
+from mcreason.data import splits
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.data import splits
 from mcreason.training.evidence.pipeline import trainings_of
+from mcreason.training.runs.backbone_digest import backbone_digest
 
 
 def backbone_digests(recipe: Recipe, only: str | None) -> dict[str, str]:

@@ -11,14 +11,14 @@ from torch import Tensor
 from mcreason.common.files import atomic_write
 from mcreason.common.process_group import Group
 from mcreason.common.question import Question
+from mcreason.inference import scoring
 from mcreason.modeling.inputs.batch import Batch
 from mcreason.modeling.inputs.features import Featurizer
 from mcreason.modeling.inputs.packing import pack
 from mcreason.modeling.reader import Reader
 from mcreason.training.config.loop_config import TrainConfig
-from mcreason.training.data.feature_cache import FeatureSet
 from mcreason.training.distributed.memory import ModelShape
-from mcreason.training.evaluation import scoring
+from mcreason.training.feature_cache import FeatureSet
 from mcreason.training.loop.task import Evaluation
 
 Finish = Callable[[Path, dict[str, Tensor], list[list[float]] | None], None]

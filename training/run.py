@@ -16,34 +16,33 @@ from torch import Tensor
 from mcreason.common.errors import UserError
 from mcreason.common.files import clean_cache, writable_cache, write_json
 from mcreason.common.question import Question
+from mcreason.data import splits
+from mcreason.data.datasets.submissions import write_submission
+from mcreason.data.overlap import warn_of_overlap
+from mcreason.inference import saved, scoring
+from mcreason.inference.calibration import fit_temperature, tempered
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.backbones.pretrained import BUILDING, fetch_weights
-from mcreason.modeling.inference import saved
-from mcreason.modeling.inference.calibration import fit_temperature, tempered
 from mcreason.modeling.inputs.features import Featurizer
 from mcreason.modeling.kernels import scatter
 from mcreason.modeling.reader import Reader
 from mcreason.training import inputs
-from mcreason.training.artifacts import best_model, checkpoints
-from mcreason.training.artifacts.credits import record_credits
-from mcreason.training.artifacts.model_card import write_card
-from mcreason.training.artifacts.run_folder import SUMMARY, RunFolder, has_progress
-from mcreason.training.artifacts.starting_point import StartingPoint
-from mcreason.training.artifacts.trackers import check_installed
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.data import splits
-from mcreason.training.data.datasets.submissions import write_submission
-from mcreason.training.data.feature_cache import FeatureSet
-from mcreason.training.data.overlap import warn_of_overlap
 from mcreason.training.distributed.cluster import DTYPES, Cluster
 from mcreason.training.distributed.machine import describe_machine
-from mcreason.training.evaluation import scoring
 from mcreason.training.evidence.effect import evidence_effect
 from mcreason.training.evidence.pipeline import EvidencePipeline
+from mcreason.training.feature_cache import FeatureSet
 from mcreason.training.finetune.folds import cross_validate
 from mcreason.training.finetune.untrained import score_untrained
 from mcreason.training.loop.trainer import Trainer
 from mcreason.training.reader_task import EvidenceDropout, ReaderTask, predict, write_predictions
+from mcreason.training.runs import best_model, checkpoints
+from mcreason.training.runs.credits import record_credits
+from mcreason.training.runs.model_card import write_card
+from mcreason.training.runs.run_folder import SUMMARY, RunFolder, has_progress
+from mcreason.training.runs.starting_point import StartingPoint
+from mcreason.training.runs.trackers import check_installed
 
 log = logging.getLogger(__name__)
 

@@ -13,22 +13,21 @@ from typing import Any
 
 import torch
 
-from mcreason.benchmarks import layers, workload
 from mcreason.benchmarks.case import OUT_OF_MEMORY, Case, Measurer, tokens_of
 from mcreason.benchmarks.fork_server import ForkServer
-from mcreason.benchmarks.planning import cost, fit
 from mcreason.benchmarks.suite.batch_search import Search
 from mcreason.common.devices import best_precision, default_device
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import chunks
 from mcreason.common.question import Question
+from mcreason.data.sources import Source
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.inputs.features import Features, batch_tokens, encoded_tokens
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.data.sources import Source
 from mcreason.training.distributed.cluster import check_gpus
 from mcreason.training.distributed.launcher_settings import BACKENDS
 from mcreason.training.distributed.memory import ModelShape
+from mcreason.training.planning import cost, fit, peaks, workload
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +70,7 @@ class Contest:
             raise UserError("--memory and --also-memory cap a GPU's memory, and this machine has none")
         check_gpus(options.processes or 1)
         self.precision = best_precision() if recipe.train.precision == "auto" else recipe.train.precision
-        self.peak = cache(partial(layers.peak_flops, self.device))
+        self.peak = cache(partial(peaks.peak_flops, self.device))
         self.layouts = options.layouts or [recipe.model.layout]
         self.recipe = self._without_weights(recipe, folder / "backbone")
         self.backbone = Backbone.open(self.recipe.model)

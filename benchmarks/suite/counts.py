@@ -22,10 +22,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from mcreason.benchmarks.planning.fit import empty_reader, first_layers
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.inputs.features import Features, encoded_tokens
+from mcreason.training.planning.fit import empty_reader, first_layers
 
 aten = torch.ops.aten
 META = torch.device("meta")

@@ -12,23 +12,23 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM
 
-from mcreason.benchmarks import layers, workload
+from mcreason.benchmarks import layers
 from mcreason.benchmarks.case import Case
 from mcreason.benchmarks.fork_server import ForkServer
 from mcreason.benchmarks.generation import benchmark_generation
-from mcreason.benchmarks.planning import fit, hardware
-from mcreason.benchmarks.planning.measured import FORMAT_VERSION
 from mcreason.benchmarks.suite import counts
 from mcreason.benchmarks.suite.batch_search import Search
 from mcreason.benchmarks.suite.contest import BenchOptions, Contest, Row
 from mcreason.common.process_group import chunks
+from mcreason.inference.batching import answering_dtype
 from mcreason.modeling.evidence.generation.generator import Generator
-from mcreason.modeling.inference.batching import answering_dtype
 from mcreason.modeling.inputs.batch import collate
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.distributed.cluster import DTYPES
 from mcreason.training.distributed.machine import cores, describe_machine
 from mcreason.training.distributed.memory import Setup
+from mcreason.training.planning import fit, hardware, workload
+from mcreason.training.planning.measured import FORMAT_VERSION
 
 log = logging.getLogger(__name__)
 

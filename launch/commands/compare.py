@@ -28,7 +28,7 @@ def add_to(top: Any) -> None:
 
 def compare(options: Namespace, results: TextIO) -> None:
     """Test whether runs differ in accuracy on the same questions, and list the questions on which they differ."""
-    from mcreason.training.evaluation import comparison
+    from mcreason.training.experiments import comparison
 
     options.runs = take_overrides(options, options.runs)
     if len(options.runs) < 2:
@@ -40,7 +40,7 @@ def compare(options: Namespace, results: TextIO) -> None:
             raise UserError(f"--{flag} says how to answer, so it needs --on FILE")
     scorings: list[str | None] = [None] * len(options.runs)
     if options.file:
-        from mcreason.modeling.inference.locate import locate
+        from mcreason.inference.locate import locate
 
         for run in options.runs:
             locate(run)  # a mistyped last name must not wait for the others' answers

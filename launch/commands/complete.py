@@ -19,10 +19,10 @@ def add_to(top: Any) -> None:
 def complete(options: Namespace, results: TextIO) -> None:
     """Complete a table of subjects and relations with a factual generator, as JSON Lines."""
     from mcreason.common.process_group import chunks
+    from mcreason.data.datasets.download import resolve
     from mcreason.modeling.evidence import evidence_sources
     from mcreason.modeling.evidence.generator_config import MAX_BEAMS
-    from mcreason.training.data.datasets.corpora import read_pairs
-    from mcreason.training.data.datasets.download import resolve
+    from mcreason.training.evidence.corpora import read_pairs
     from mcreason.training.evidence.stages import find_trained
 
     if (options.beams or 1) > MAX_BEAMS:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from mcreason.launch.flags import add_command, add_file, open_file, print_json
 
 if TYPE_CHECKING:
-    from mcreason.training.data.readers import Entry
+    from mcreason.data.readers import Entry
 
 OWN_KEYS = ("id", "context", "question", "options", "label", "evidence")
 
@@ -36,7 +36,7 @@ def show(options: Namespace, results: TextIO) -> None:
 
 def _other_columns(entry: "Entry") -> dict[str, Any]:
     """The filled ones, under the user's headers. One that has a name of ours gets `original` in front."""
-    from mcreason.training.data.columns.values import is_empty
+    from mcreason.data.columns.values import is_empty
 
     headers = {" ".join(str(header).lower().split()): header for header in entry.cells}
     columns = {name: values[0] if len(values) == 1 else values for name, values in entry.question.fields.items()}
@@ -50,22 +50,22 @@ def _other_columns(entry: "Entry") -> dict[str, Any]:
 
 def check(options: Namespace, results: TextIO) -> None:
     """Say how a file is read, and count its labels, duplicates, overlap with another and cuts for length."""
+    from mcreason.data.sources import Source
+    from mcreason.training import data_check
     from mcreason.training.config.loading import load_recipe, parse_overrides
-    from mcreason.training.data import check
-    from mcreason.training.data.sources import Source
 
     recipe = load_recipe(options.recipe, parse_overrides(options.overrides))
     source = Source(options.file, mend=recipe.data.mend, layout=recipe.data)
     other = Source(options.against, mend=recipe.data.mend, layout=recipe.data) if options.against else None
-    report = check.check(source, recipe, other)
+    report = data_check.check(source, recipe, other)
     if options.json:
         print_json(report, results)
     else:
-        print(check.describe(report), file=results)
+        print(data_check.describe(report), file=results)
 
 
 def download(options: Namespace, results: TextIO) -> None:
     """Fetch a data set into the cache, and print its files."""
-    from mcreason.training.data.datasets.download import download
+    from mcreason.data.datasets.download import download
 
     print(*download(options.name), sep="\n", file=results)

@@ -14,7 +14,7 @@ def add_to(top: Any) -> None:
 
 def doctor(options: Namespace, results: TextIO) -> None:
     """Check that this machine trains correctly."""
-    from mcreason.benchmarks.doctor import examine
+    from mcreason.training.doctor import examine
 
     failures = 0
     for state, name, detail in examine(options.quick):

@@ -36,7 +36,7 @@ def evaluate(options: Namespace, results: TextIO) -> None:
     """Score a model on labelled questions."""
     fields = [name.strip().lower() for name in options.by]
     with answers(options.models, options, labelled=True) as (survey, answered):
-        from mcreason.training.evaluation import scoring  # SciPy loads slowly, so bad input is refused first
+        from mcreason.inference import scoring
 
         if unknown := set(fields) - survey.fields:
             known = ", ".join(sorted(survey.fields)[:50]) or "none"
@@ -52,7 +52,7 @@ def evaluate(options: Namespace, results: TextIO) -> None:
 
 
 def _seen(survey: Survey, options: Namespace) -> list[bool]:
-    from mcreason.training.data.overlap import passage_key
+    from mcreason.data.overlap import passage_key
 
     known = {passage_key(each) for name in options.seen for each in without_labels(read_alike(name, options))}
     return [passage_key(question) in known for question in survey.questions(mend=True)]
@@ -60,7 +60,7 @@ def _seen(survey: Survey, options: Namespace) -> list[bool]:
 
 def _lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:
     from mcreason.common.markdown import markdown_table
-    from mcreason.training.evaluation.scoring import span, table_rows
+    from mcreason.inference.scoring import span, table_rows
 
     yield accuracy_line(scores["accuracy"], scores["majority_accuracy"], scores["count"])
     yield f"95% interval {span(scores['interval'])}"

@@ -19,10 +19,10 @@ def add_to(top: Any) -> None:
 def evidence(options: Namespace, results: TextIO) -> None:
     """Print questions with the evidence that a model or a generator finds for them, as JSON Lines."""
     from mcreason.common.checksums import verify_checksums
+    from mcreason.inference import saved
+    from mcreason.inference.answering import model_sources
+    from mcreason.inference.locate import find_model
     from mcreason.modeling.evidence import evidence_sources
-    from mcreason.modeling.inference import saved
-    from mcreason.modeling.inference.answering import model_sources
-    from mcreason.modeling.inference.locate import find_model
     from mcreason.training.evidence.pipeline import write_evidenced
 
     path = Path(options.model).expanduser()

@@ -31,10 +31,10 @@ def add_to(top: Any) -> None:
 def explain(options: Namespace, results: TextIO) -> None:
     """Write an HTML page that shows how a model answered each question."""
     from mcreason.common.process_group import Group
-    from mcreason.modeling.inference import saved
-    from mcreason.modeling.inference.answering import Answerer
-    from mcreason.modeling.inference.explain import LIMIT, explain
-    from mcreason.modeling.inference.locate import find_model
+    from mcreason.inference import saved
+    from mcreason.inference.answering import Answerer
+    from mcreason.inference.explain import LIMIT, explain
+    from mcreason.inference.locate import find_model
 
     folder, output = find_model(options.model), Path(options.output).expanduser()
     _check_output(output, options.file, folder)

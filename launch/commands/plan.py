@@ -11,10 +11,10 @@ from mcreason.common.errors import UserError
 from mcreason.launch.flags import add_command, count, natural, print_json, size
 
 if TYPE_CHECKING:
-    from mcreason.benchmarks.planning.forecast import Forecast
-    from mcreason.benchmarks.planning.hardware import Hardware
-    from mcreason.benchmarks.planning.measured import Measured
     from mcreason.training.config.recipe import Recipe
+    from mcreason.training.planning.forecast import Forecast
+    from mcreason.training.planning.hardware import Hardware
+    from mcreason.training.planning.measured import Measured
 
 MOST_DEVICES = 1024
 GPUS_IN_A_MACHINE = 8
@@ -47,9 +47,9 @@ def add_to(top: Any) -> None:
 def plan(options: Namespace, results: TextIO) -> None:
     """Estimate a recipe's memory, disk space and hours on 1 to N GPUs, and recommend how to train it."""
     recipe, refusal = _recipe(options)
-    from mcreason.benchmarks.planning import fit, forecast, wording
-    from mcreason.benchmarks.planning.demand import demand_of, footprint_of, open_reader
     from mcreason.training.distributed.memory import Setup
+    from mcreason.training.planning import fit, forecast, wording
+    from mcreason.training.planning.demand import demand_of, footprint_of, open_reader
 
     hardware, bench, most = _hardware(options, recipe)
     reader = open_reader(recipe)
@@ -105,9 +105,9 @@ def plan(options: Namespace, results: TextIO) -> None:
 
 def _recipe(options: Namespace) -> tuple["Recipe", str | None]:
     """As `train` would take it, and why it would refuse its files or its output folder, if so."""
-    from mcreason.launch.preflight import recipe_to_train
-    from mcreason.training.artifacts.run_folder import RunFolder
     from mcreason.training.config.loading import load_recipe, parse_overrides
+    from mcreason.training.preflight import recipe_to_train
+    from mcreason.training.runs.run_folder import RunFolder
 
     overrides = parse_overrides(options.overrides)
     recipe = load_recipe(options.recipe, overrides)
@@ -123,7 +123,7 @@ def _hardware(options: Namespace, recipe: "Recipe") -> tuple["Hardware", "Measur
     """With the most processes to plan for."""
     import torch
 
-    from mcreason.benchmarks.planning import hardware, measured
+    from mcreason.training.planning import hardware, measured
 
     on_cpu = options.gpus == 0 or options.cpu_processes
     if on_cpu and (options.gpus or options.card or options.link):
@@ -175,7 +175,7 @@ def _train_command(options: Namespace, best: "Forecast", hardware: "Hardware") -
 
 
 def _time_row(option: "Forecast", hourly: float | None) -> dict[str, Any]:
-    from mcreason.benchmarks.planning.wording import money
+    from mcreason.training.planning.wording import money
 
     return {
         "processes": option.processes,

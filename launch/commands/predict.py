@@ -15,8 +15,8 @@ from mcreason.launch.answers import Survey, add_models_and_file, answers
 from mcreason.launch.flags import STANDARD_OUTPUT, add_command, open_file, print_json
 
 if TYPE_CHECKING:
-    from mcreason.modeling.inference.answering import Answer
-    from mcreason.training.evaluation.answer_sheet import AnswerSheet
+    from mcreason.inference.answer_sheet import AnswerSheet
+    from mcreason.inference.answering import Answer
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,8 @@ def add_to(top: Any) -> None:
 
 def predict(options: Namespace, results: TextIO) -> None:
     """Answer questions, as JSON Lines, CSV, a workbook or a leaderboard's submission."""
-    from mcreason.training.data.datasets import submissions
-    from mcreason.training.evaluation.answer_sheet import write_workbook
+    from mcreason.data.datasets import submissions
+    from mcreason.inference.answer_sheet import write_workbook
 
     output = options.output and options.output.expanduser()
     form = options.format or SUFFIXES.get(output.suffix.lower() if output else "")
@@ -88,7 +88,7 @@ def predict(options: Namespace, results: TextIO) -> None:
 
 def _sheet(survey: Survey, options: Namespace, workbook: bool) -> "AnswerSheet":
     """With the file's labels, unless they cannot be read: answering does not need them."""
-    from mcreason.training.evaluation.answer_sheet import AnswerSheet
+    from mcreason.inference.answer_sheet import AnswerSheet
 
     source = replace(survey.source, layout=open_file(options).layout)
     try:

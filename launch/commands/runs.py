@@ -17,7 +17,7 @@ def add_to(top: Any) -> None:
 
 def runs(options: Namespace, results: TextIO) -> None:
     """List the runs in a folder: state, scores, time, memory, and the settings that differ."""
-    from mcreason.training.evaluation import run_list
+    from mcreason.training.runs import run_list
 
     rows = run_list.list_runs(Path(options.folder).expanduser())
     if options.json:

@@ -31,8 +31,8 @@ def search(options: Namespace, results: TextIO) -> None:
     """Search a recipe's settings for the best dev accuracy, or go on with the search in its output folder."""
     from mcreason.launch import workers
     from mcreason.training.config.loading import load_recipe, parse_overrides
-    from mcreason.training.search import jobs, result, storage, trials
-    from mcreason.training.search.space import space_for
+    from mcreason.training.experiments.search import jobs, result, storage, trials
+    from mcreason.training.experiments.search.space import space_for
 
     overrides, stem = parse_overrides(options.overrides), Path(options.recipe).stem
     recipe = load_recipe(options.recipe, overrides)

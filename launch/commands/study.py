@@ -25,8 +25,8 @@ def add_to(top: Any) -> None:
 def study(options: Namespace, results: TextIO) -> None:
     """Train a table's variants over several seeds, and print their mean and spread beside the paper's figures."""
     from mcreason.common.files import atomic_write, write_json
-    from mcreason.training.evaluation.run_settings import show
-    from mcreason.training.study import design as designs
+    from mcreason.training.experiments.study import design as designs
+    from mcreason.training.runs.run_settings import show
 
     design, stem = designs.load_design(options.name), Path(options.name).stem
     overrides = designs.scoped_overrides(design, options.overrides)
@@ -39,9 +39,9 @@ def study(options: Namespace, results: TextIO) -> None:
             print(f"{run.part} {run.variant}, seed {run.seed}:".strip(), *filter(None, words), file=results)
         return
     from mcreason.launch import workers
-    from mcreason.training.search import jobs
-    from mcreason.training.study import study_runs as studies
-    from mcreason.training.study import table
+    from mcreason.training.experiments.search import jobs
+    from mcreason.training.experiments.study import study_runs as studies
+    from mcreason.training.experiments.study import table
 
     slots = worker_slots(options)
     jobs.claim_folder(folder, studies.MARKER, studies.FORMAT_VERSION)

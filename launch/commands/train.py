@@ -31,7 +31,7 @@ def add_to(top: Any) -> None:
 
 def precheck(options: Namespace) -> None:
     """Refuse a bad key or a missing file before any process is started. The processes give the warnings."""
-    from mcreason.launch.preflight import checked_recipe
+    from mcreason.training.preflight import checked_recipe
 
     logging.disable(logging.WARNING)
     try:
@@ -42,11 +42,11 @@ def precheck(options: Namespace) -> None:
 
 def train(options: Namespace, results: TextIO) -> None:
     """Train a model from a recipe, or go on with the run in its output folder."""
-    from mcreason.launch.preflight import recipe_to_train
+    from mcreason.training.preflight import recipe_to_train
 
     recipe = recipe_to_train(options.recipe, _overrides(options), options.only)
     if options.dry_run:
-        from mcreason.launch.dry_run import dry_run
+        from mcreason.training.planning.dry_run import dry_run
 
         report, lines = dry_run(recipe, options.processes or 1, options.backend)
     else:
@@ -102,7 +102,7 @@ def _result_lines(summary: dict[str, Any], folder: Path, only: str | None) -> li
 def _comparison(heading: str, untrained: dict[str, Any] | None, trained: float, scores: dict[str, Any]) -> list[str]:
     """`scores` has the questions' `count` and `majority_accuracy`."""
     from mcreason.common.markdown import markdown_table
-    from mcreason.training.evaluation.scoring import interval, span
+    from mcreason.inference.scoring import interval, span
 
     count = scores["count"]
     accuracies = {"majority": scores["majority_accuracy"]}

@@ -13,8 +13,8 @@ import yaml
 from torch.overrides import TorchFunctionMode
 
 import mcreason
+from mcreason.data.datasets import everyday, logic
 from mcreason.modeling.backbones.pretrained import BUILDING
-from mcreason.training.data.datasets import everyday, logic
 from support import MCREASON, assert_same_steps, command, json_lines, shell, write_questions
 
 

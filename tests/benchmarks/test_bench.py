@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from mcreason.benchmarks import baselines, doctor, layers, workload
+from mcreason.benchmarks import baselines, layers
 from mcreason.benchmarks.case import Case, Measurer
 from mcreason.benchmarks.fork_server import fork_server
 from mcreason.benchmarks.stopwatch import Stopwatch
@@ -18,8 +18,10 @@ from mcreason.common.devices import default_device
 from mcreason.common.errors import UserError
 from mcreason.modeling.heads.graph_layers import GraphAttention
 from mcreason.modeling.reader import Reader
+from mcreason.training import doctor
 from mcreason.training.config.loading import load_recipe
 from mcreason.training.distributed.memory import ModelShape
+from mcreason.training.planning import workload
 from support import MCREASON, command, shell
 
 FIGURES = {

@@ -6,11 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from mcreason.benchmarks import workload
-from mcreason.benchmarks.planning import cost, fit
 from mcreason.benchmarks.suite import counts
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.training.config.loading import load_recipe
+from mcreason.training.planning import cost, fit, workload
 
 
 def test_a_linear_map_is_counted_as_worked_out_by_hand():

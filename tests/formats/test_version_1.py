@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from mcreason.training.data.datasets import everyday
+from mcreason.data.datasets import everyday
 from support import command, json_lines, steps, write_questions
 
 

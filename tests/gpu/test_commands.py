@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from mcreason.training.data.datasets import logic
+from mcreason.data.datasets import logic
 from support import MCREASON, command, json_lines, shell, write_questions
 
 pytestmark = pytest.mark.slow

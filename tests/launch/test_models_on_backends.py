@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import load_file
 
 import tiny
-from mcreason.training.artifacts import checkpoints
 from mcreason.training.config.loading import write_recipe
+from mcreason.training.runs import checkpoints
 from support import ROOT, Job, assert_same_steps, background, checkpoint_state, free_port, shell, steps, wait_until
 
 pytestmark = pytest.mark.slow

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from mcreason.common.question import Question
+from mcreason.data.datasets import everyday, logic
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.config import CEGIConfig, DaGATNConfig, ModelConfig
 from mcreason.modeling.inputs.batch import collate
 from mcreason.modeling.reader import Reader
-from mcreason.training.data.datasets import everyday, logic
 from tiny import ENCODERS
 
 HEADS = {

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from mcreason.training.artifacts.metrics_log import read_metrics
+from mcreason.data.datasets import logic
 from mcreason.training.config.loop_config import TrainConfig
-from mcreason.training.data.datasets import logic
 from mcreason.training.reader_task import EvidenceDropout, cross_entropy
+from mcreason.training.runs.metrics_log import read_metrics
 from support import steps, write_questions
 
 

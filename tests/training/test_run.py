@@ -14,15 +14,15 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import mcreason
 from mcreason.common.errors import UserError
+from mcreason.data.datasets import logic
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.inputs.batch import collate
 from mcreason.modeling.inputs.features import Featurizer
 from mcreason.modeling.kernels import scatter
 from mcreason.modeling.reader import Reader
-from mcreason.training.artifacts.metrics_log import read_metrics
 from mcreason.training.config.loading import load_recipe
-from mcreason.training.data.datasets import logic
 from mcreason.training.loop.schedule import Schedule
+from mcreason.training.runs.metrics_log import read_metrics
 from support import assert_same_steps, command, final_state, json_lines, steps, write_questions
 
 

@@ -15,8 +15,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import atomic_write, read_json
+from mcreason.data.config import FileLayout
 from mcreason.training.config import starting_point
-from mcreason.training.config.data_config import FileLayout
 from mcreason.training.config.recipe import Recipe
 
 log = logging.getLogger(__name__)

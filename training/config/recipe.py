@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from mcreason.data.config import DataConfig
 from mcreason.modeling.config import ModelConfig
-from mcreason.training.config.data_config import DataConfig
 from mcreason.training.config.evidence_config import EvidenceConfig
 from mcreason.training.config.loop_config import TrainConfig
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import read_json
+from mcreason.inference.locate import TRIALS, find_model
 from mcreason.modeling.config import MANIFEST
-from mcreason.modeling.inference.locate import TRIALS, find_model
 
 
 def local_model(name: str) -> Path | None:

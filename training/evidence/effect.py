@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from mcreason.common.process_group import Group
 from mcreason.common.question import Question
+from mcreason.inference import scoring
 from mcreason.modeling.evidence.controls import mismatched
 from mcreason.modeling.reader import Reader
-from mcreason.training.data.feature_cache import FeatureSet
-from mcreason.training.evaluation import scoring
+from mcreason.training.feature_cache import FeatureSet
 from mcreason.training.reader_task import predict
 
 log = logging.getLogger(__name__)

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import file_digest, link_tree
+from mcreason.data.sources import corpus_file
 from mcreason.modeling.backbones.pretrained import BUILDING, fetch_weights
 from mcreason.modeling.evidence import evidence_sources
 from mcreason.modeling.evidence.generation.generator import Generator, check_backbone
@@ -18,8 +19,7 @@ from mcreason.modeling.evidence.generation.sequences import Example
 from mcreason.modeling.evidence.knowledge import graph_index
 from mcreason.modeling.evidence.knowledge.relations import Triple
 from mcreason.training.config.evidence_config import FactualConfig
-from mcreason.training.data.datasets.corpora import read_labelled_triples, read_triples
-from mcreason.training.data.sources import corpus_file
+from mcreason.training.evidence.corpora import read_labelled_triples, read_triples
 from mcreason.training.evidence.indexes import cached_index
 from mcreason.training.evidence.scorer import BilinearAvg, WordIndex
 from mcreason.training.evidence.stages import Report, Stages, check_finished, find_trained
@@ -108,7 +108,7 @@ class FactualTraining:
 
     def _measures(self, stages: Stages, model: Path, scorer_folder: Path) -> Report:
         """The paper's Table 3."""
-        from mcreason.training.evaluation.metrics import BilinearScore, Novelty
+        from mcreason.training.metrics import BilinearScore, Novelty
 
         scorer = self._new_scorer()
         scorer.load_state_dict(load_file(scorer_folder / ScorerTask.WEIGHTS))

@@ -23,7 +23,7 @@ class Judge:
     @torch.no_grad()
     def perplexity(self, texts: Sequence[str], group: Group) -> float:
         """Per token, of each text alone: after the start token, with no prompt and no end token."""
-        from mcreason.training.evaluation.metrics import Perplexity
+        from mcreason.training.metrics import Perplexity
 
         model = Generator.from_backbone(self.config).to(group.device).eval()
         vocabulary = model.vocabulary

@@ -15,19 +15,19 @@ from mcreason.common.checksums import checksum
 from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write, link_tree, recover
 from mcreason.common.question import Question
+from mcreason.data.sources import Source
+from mcreason.inference.saved import EVIDENCE
 from mcreason.modeling.evidence import evidence_sources
 from mcreason.modeling.evidence.relevance import EvidenceSource
-from mcreason.modeling.inference.saved import EVIDENCE
-from mcreason.training.artifacts.run_folder import LOCK, identity
 from mcreason.training.config.evidence_config import EvidenceConfig
 from mcreason.training.config.loading import flatten, to_tree
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.data.sources import Source
 from mcreason.training.distributed.cluster import Cluster
 from mcreason.training.evidence.factual import FactualTraining
 from mcreason.training.evidence.retrieved import RetrievedTraining
 from mcreason.training.evidence.stages import Report, Stages, check_finished
 from mcreason.training.evidence.textual import TextualTraining
+from mcreason.training.runs.run_folder import LOCK, identity
 
 log = logging.getLogger(__name__)
 
@@ -169,7 +169,7 @@ class EvidencePipeline:
 
     def overlap(self, questions: Mapping[str, Iterable[Question]]) -> Report:
         """How much of the right and of the wrong options the evidence contains, on train and on dev."""
-        from mcreason.training.evaluation.metrics import GoldOverlap
+        from mcreason.training.metrics import GoldOverlap
 
         report = {}
         for split in [split for split in ("train", "dev") if split in self.data]:

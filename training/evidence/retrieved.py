@@ -9,11 +9,11 @@ from tqdm import tqdm
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import file_digest
+from mcreason.data.sources import corpus_file
 from mcreason.modeling.evidence import evidence_sources, retrieval
 from mcreason.modeling.evidence.knowledge.relations import sentence
 from mcreason.training.config.evidence_config import RetrievedConfig
-from mcreason.training.data.datasets.corpora import read_sentences, read_triples
-from mcreason.training.data.sources import corpus_file
+from mcreason.training.evidence.corpora import read_sentences, read_triples
 from mcreason.training.evidence.indexes import cached_index
 from mcreason.training.evidence.stages import Report, Stages
 

@@ -15,11 +15,11 @@ from mcreason.modeling.backbones.pretrained import BUILDING
 from mcreason.modeling.evidence import evidence_sources
 from mcreason.modeling.evidence.generation.generator import Generator, fingerprint
 from mcreason.modeling.evidence.generation.sequences import Example
-from mcreason.training.artifacts.run_folder import SUMMARY
 from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.distributed.cluster import Cluster
 from mcreason.training.evidence.tasks import GeneratorTask, perplexity
 from mcreason.training.loop.trainer import Trainer
+from mcreason.training.runs.run_folder import SUMMARY
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from mcreason.common.process_group import Group
+from mcreason.inference import scoring
 from mcreason.modeling.evidence.generation.generator import Generator
 from mcreason.modeling.evidence.generation.sequences import Example, GeneratorBatch
 from mcreason.modeling.evidence.knowledge.relations import Triple
 from mcreason.modeling.inputs.packing import pack
 from mcreason.training.distributed.memory import ModelShape
-from mcreason.training.evaluation import scoring
 from mcreason.training.evidence.scorer import BilinearAvg, TripleBatch
 from mcreason.training.loop.task import Evaluation
 
@@ -33,7 +33,7 @@ def _size(generator: Generator, example: Example) -> int:
 @torch.no_grad()
 def perplexity(generator: Generator, examples: Sequence[Example], group: Group, budget: int = 2048) -> float:
     """Of the targets, given their prompts."""
-    from mcreason.training.evaluation.metrics import Perplexity
+    from mcreason.training.metrics import Perplexity
 
     targets = [Example(example.prompt, example.target) for example in examples]
 

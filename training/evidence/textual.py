@@ -10,14 +10,14 @@ from pathlib import Path
 from mcreason.common.errors import UserError
 from mcreason.common.files import file_digest
 from mcreason.common.question import Question
+from mcreason.data.sources import corpus_file
 from mcreason.modeling.backbones.pretrained import fetch_weights
 from mcreason.modeling.evidence import evidence_sources
 from mcreason.modeling.evidence.generation.generator import Generator, check_backbone
 from mcreason.modeling.evidence.generation.sequences import Example
 from mcreason.modeling.evidence.relevance import EvidenceSource, Found
 from mcreason.training.config.evidence_config import TextualConfig
-from mcreason.training.data.datasets.corpora import read_explanations, read_sentences
-from mcreason.training.data.sources import corpus_file
+from mcreason.training.evidence.corpora import read_explanations, read_sentences
 from mcreason.training.evidence.fluency import Judge
 from mcreason.training.evidence.stages import Report, Stages, check_finished, find_trained
 
@@ -126,7 +126,7 @@ class TextualTraining:
 
     def _measures(self, stages: Stages, model: Path) -> Report:
         """The paper's Table 2."""
-        from mcreason.training.evaluation.metrics import Bleu, SelfBleu
+        from mcreason.training.metrics import Bleu, SelfBleu
 
         written = evidence_sources.open_source(model, stages.cluster)([question for question, _ in self.dev])
         texts = [" ".join(found.shared) for found in written]

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import psutil
 
 from mcreason.common.errors import UserError
+from mcreason.data import splits
+from mcreason.data.overlap import passage_key
 from mcreason.modeling.config import ModelConfig
 from mcreason.training.config.loading import flatten, settings_in_force, to_tree
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.data import splits
-from mcreason.training.data.overlap import passage_key
 from mcreason.training.distributed.machine import cores
 
 log = logging.getLogger(__name__)

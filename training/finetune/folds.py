@@ -14,9 +14,9 @@ import numpy as np
 
 from mcreason.common.files import atomic_write, read_json, write_json
 from mcreason.common.process_group import Group
-from mcreason.training.artifacts.model_card import CROSS_VALIDATION
+from mcreason.inference import scoring
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.evaluation import scoring
+from mcreason.training.runs.model_card import CROSS_VALIDATION
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from mcreason.common.files import read_json, write_json
-from mcreason.training.artifacts.run_folder import has_progress
-from mcreason.training.evaluation import scoring
+from mcreason.inference import scoring
 from mcreason.training.loop.stepper import Stepper
 from mcreason.training.reader_task import ReaderTask, predict
+from mcreason.training.runs.run_folder import has_progress
 
 log = logging.getLogger(__name__)
 

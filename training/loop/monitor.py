@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from mcreason.common.errors import Diverged
-from mcreason.training.artifacts.metrics_log import MetricsLog
 from mcreason.training.distributed.cluster import Cluster
 from mcreason.training.loop.schedule import Schedule
 from mcreason.training.loop.task import Task
+from mcreason.training.runs.metrics_log import MetricsLog
 
 log = logging.getLogger(__name__)
 

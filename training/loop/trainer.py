@@ -11,8 +11,6 @@ import torch
 from mcreason.common.errors import DamagedFile, OutOfMemory, is_out_of_memory
 from mcreason.common.files import recover
 from mcreason.modeling.backbones.pretrained import BUILDING
-from mcreason.training.artifacts import best_model, checkpoints
-from mcreason.training.artifacts.metrics_log import MetricsLog
 from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.distributed import memory
 from mcreason.training.distributed.cluster import Cluster
@@ -20,6 +18,8 @@ from mcreason.training.loop import signals
 from mcreason.training.loop.monitor import Monitor
 from mcreason.training.loop.stepper import Stepper
 from mcreason.training.loop.task import Task
+from mcreason.training.runs import best_model, checkpoints
+from mcreason.training.runs.metrics_log import MetricsLog
 
 log = logging.getLogger(__name__)
 

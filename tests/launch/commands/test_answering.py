@@ -10,10 +10,10 @@ from statsmodels.stats.proportion import proportion_confint
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import read_json
-from mcreason.modeling.inference.calibration import tempered
+from mcreason.data.datasets import logic
+from mcreason.inference import scoring
+from mcreason.inference.calibration import tempered
 from mcreason.training import run
-from mcreason.training.data.datasets import logic
-from mcreason.training.evaluation import scoring
 from support import MCREASON, command, environment, json_lines, write_questions
 
 

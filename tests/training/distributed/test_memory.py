@@ -4,7 +4,6 @@ import pytest
 import torch
 from transformers import AutoConfig
 
-from mcreason.benchmarks import workload
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.config import LoRAConfig, ModelConfig
 from mcreason.modeling.inputs.features import batch_tokens
@@ -13,6 +12,7 @@ from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.distributed import memory
 from mcreason.training.distributed.optimizer import adamw
+from mcreason.training.planning import workload
 from tiny import ENCODERS
 
 SIZES = {"hidden_size": 128, "num_hidden_layers": 8, "num_attention_heads": 2, "vocab_size": 512, "pad_token_id": 1}

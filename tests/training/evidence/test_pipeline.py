@@ -9,10 +9,10 @@ import pytest
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 from mcreason.common.question import Question
+from mcreason.data.datasets import everyday, logic
 from mcreason.modeling.evidence import evidence_sources
 from mcreason.modeling.evidence.generation import store
 from mcreason.modeling.evidence.generator_config import DecodingConfig
-from mcreason.training.data.datasets import everyday, logic
 from mcreason.training.evidence.tasks import GeneratorTask
 from mcreason.training.evidence.textual import fold_of
 from support import command, json_lines, shell, write_questions

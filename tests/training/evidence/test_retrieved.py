@@ -8,11 +8,11 @@ import pytest
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 from mcreason.common.question import Question
+from mcreason.data.datasets import everyday
+from mcreason.inference import saved
 from mcreason.modeling.evidence import retrieval, words
 from mcreason.modeling.evidence.knowledge import entities, relations
-from mcreason.modeling.inference import saved
 from mcreason.training.config.evidence_config import RetrievedConfig
-from mcreason.training.data.datasets import everyday
 from mcreason.training.evidence import effect
 from mcreason.training.evidence.retrieved import RetrievedTraining, corpus_sentences
 from support import command, json_lines, write_questions

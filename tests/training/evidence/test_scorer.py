@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from mcreason.modeling.evidence.knowledge.relations import Triple
-from mcreason.training.data.datasets.corpora import read_labelled_triples, read_triples
+from mcreason.training.evidence.corpora import read_labelled_triples, read_triples
 from mcreason.training.evidence.scorer import BilinearAvg, WordIndex
 
 TRIPLES = [

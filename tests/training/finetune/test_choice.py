@@ -3,9 +3,9 @@ import logging
 import pytest
 
 from mcreason.common.errors import UserError
-from mcreason.launch.preflight import recipe_to_train
 from mcreason.training.config.loading import load_recipe
 from mcreason.training.finetune.choice import GB, Amount, Hardware, settings_for
+from mcreason.training.preflight import recipe_to_train
 
 LAPTOP = Hardware(False, 8 * GB, 2)
 

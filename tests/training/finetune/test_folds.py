@@ -3,7 +3,7 @@ import json
 import pytest
 
 import mcreason
-from mcreason.training.data.datasets import logic
+from mcreason.data.datasets import logic
 from mcreason.training.finetune.choice import Hardware
 from mcreason.training.loop.signals import Stopped
 from mcreason.training.loop.stepper import Stepper

@@ -13,15 +13,15 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mcreason.common.errors import Diverged, OutOfMemory, UserError
-from mcreason.modeling.inference import saved
+from mcreason.data.datasets import logic
+from mcreason.inference import saved
 from mcreason.modeling.reader import Reader
-from mcreason.training.artifacts import checkpoints
-from mcreason.training.artifacts.metrics_log import read_metrics
-from mcreason.training.artifacts.run_folder import lock
-from mcreason.training.data.datasets import logic
 from mcreason.training.loop.schedule import Schedule
 from mcreason.training.loop.signals import STOP_SIGNALS, Stopped
 from mcreason.training.loop.trainer import Trainer
+from mcreason.training.runs import checkpoints
+from mcreason.training.runs.metrics_log import read_metrics
+from mcreason.training.runs.run_folder import lock
 from support import command, final_state, steps, write_questions
 
 

@@ -12,7 +12,7 @@ from mcreason.common.question import Question
 from mcreason.modeling.evidence.knowledge.facts import FactFinder, FactsConfig
 from mcreason.modeling.evidence.knowledge.graph_index import Graph, build_graph
 from mcreason.modeling.evidence.knowledge.relations import CONCEPTNET_100K, Triple
-from mcreason.training.data.datasets.corpora import read_triples
+from mcreason.training.evidence.corpora import read_triples
 
 RIVER = [
     ("otter", "AtLocation", "estuary"),

@@ -77,7 +77,7 @@ BUILD = """
 import sys
 from pathlib import Path
 from mcreason.modeling.evidence.knowledge.graph_index import Graph, build_graph
-from mcreason.training.data.datasets.corpora import read_triples
+from mcreason.training.evidence.corpora import read_triples
 
 dump, index = map(Path, sys.argv[1:])
 build_graph(read_triples(dump), index)

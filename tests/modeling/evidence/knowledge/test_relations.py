@@ -9,7 +9,7 @@ from mcreason.modeling.evidence.knowledge.relations import (
     relation_words,
     sentence,
 )
-from mcreason.training.data.datasets.corpora import read_triples
+from mcreason.training.evidence.corpora import read_triples
 
 
 @pytest.mark.parametrize(

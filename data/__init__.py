@@ -1,0 +1,1 @@
+"""Files and data sets to Questions, with overlap and splits. Nothing here loads torch."""

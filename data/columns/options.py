@@ -1,0 +1,262 @@
+"""A question's options, however they are written. Bad ones raise `ValueError`."""
+
+import hashlib
+import re
+from dataclasses import dataclass, replace
+from string import ascii_uppercase
+from typing import Any
+
+from mcreason.common.question import MAX_OPTIONS
+from mcreason.data.columns import names
+from mcreason.data.columns.values import is_empty, lower_keys, shown, text, unpacked
+
+_KEY = ("label", "labels", "key", "letter", "id")
+_TEXT = ("text", "texts", "content", "value", "option", "choice", "choices", "answer", "optiontext", "answertext")
+_FLAG = ("correct", "iscorrect", "right", "isanswer")
+
+_MARK = r"[A-Za-z]|\d\d?"
+_PREFIX = re.compile(
+    rf"\s*+(?:[(\[（] ?({_MARK}) ?[)\]）][.:]?|({_MARK}) ?[)）、]|([A-Za-z]) ?[.:．：]|(\d\d?)\.(?=\s))\s*+(?=\S)"
+)
+_NO_PREFIX = re.compile(r"\s*+(\w\.[a-z]\.|[(\[]?\w ?[.:)\]]+\s*+(only\W*+$|(,|&|and|or) ?[(\[]?\w[)\]]))", re.I)
+"""How "A.D. 70", "(a) only" and "(a) and (c)" start."""
+_FIRST_OF_A_RUN = re.compile(r"(\(?)([Aa]|1(?=\)|\.\s)) ?([).:])")
+_LIST = re.compile(r"""[\[{]\s*+["'{]|\[[^\[\]]*+\]$""")
+_BAR_IN_AN_OPTION = re.compile(r"[(\[{][^|()\[\]{}]*+\|[^()\[\]{}]*+[)\]}]|\s\|[^\s|][^|]*+(?<!\s)\|(?!\S)")
+"""As in "P(A|B)" and "-1 < |x| < 1"."""
+_LOGIQA_PREFIX = re.compile(r"([A-Da-d])(\s*[.?,:)．、，]\s*|\s+)(?=\S)")
+
+
+@dataclass(frozen=True)
+class Options:
+    texts: tuple[str, ...]
+    keys: tuple[str, ...] = ()
+    """What the file calls each, in capitals, if it gives them letters or numbers."""
+    columns: tuple[str, ...] = ()
+    """The name of each one's column, if it has one."""
+    moved: tuple[int, ...] = ()
+    """Where each option, in the order that the file lists them, is in `texts`, if they were put in order."""
+    marked: tuple[int, ...] = ()
+    """Those that the options themselves mark as right."""
+
+    def named_as(self, meaning: str) -> tuple[str | int, ...]:
+        """The label that names each option, in one of `labels.MEANINGS`; in any other, its letter."""
+        indexes = range(len(self.texts))
+        if meaning in ("from0", "from1"):
+            return tuple((self.moved.index(index) if self.moved else index) + (meaning == "from1") for index in indexes)
+        letters = tuple(ascii_uppercase[: len(indexes)]) if len(indexes) <= 26 else self.texts
+        return self.texts if meaning == "text" else self.keys or letters
+
+
+def from_columns(cells: dict[str, Any]) -> Options:
+    return Options(_texts(list(cells.values())), columns=tuple(cells))
+
+
+def from_value(value: Any, name: str, separator: str | None) -> Options:
+    """From a list, a mapping, or one cell that holds them all."""
+    value = unpacked(value)
+    if isinstance(value, str):
+        value = _split(value, name, separator)
+    if isinstance(value, dict):
+        return _from_mapping(value, name)
+    if not isinstance(value, list):
+        raise ValueError(f"{name} must be a list of texts, not {shown(value)}")
+    _check_count(value)
+    if value and all(isinstance(item, dict) for item in value):
+        return _from_objects([lower_keys(item) for item in value])
+    if value and all(map(_is_pair, value)):
+        return _keyed([key for key, _ in value], [option for _, option in value])
+    return Options(_texts(value))
+
+
+def with_distractors(right: str, cells: dict[str, Any], asked: str, separator: str | None) -> Options:
+    """In an order that follows from the texts alone, as the file's would give the answer away."""
+    name, wrong = next(iter(cells)), list(cells.values())
+    singular = names.DISTRACTOR.fullmatch(names.plain(name)) and not names.plain(name).endswith("s")
+    if len(wrong) == 1 and (separator or not singular or isinstance(wrong[0], list)):
+        wrong = list(from_value(wrong[0], name, separator).texts)
+    _check_count(wrong)
+    if not right.strip():
+        raise ValueError("the right answer is empty, and it is one of the options")
+    texts = [right, *(text(option, "an option") for option in wrong if not is_empty(option))]
+    texts.sort(key=lambda option: hashlib.sha256(f"{asked}\n{option.strip()}".encode()).digest())
+    return Options(tuple(texts), marked=(texts.index(right),))
+
+
+def from_logiqa(lines: list[str]) -> Options:
+    """Remove the options' letters. The answer names a letter, so options listed as A, C, B, D are put in order."""
+    prefixes = [_LOGIQA_PREFIX.match(line) for line in lines]
+    letters = [prefix[1].upper() if prefix else "" for prefix in prefixes]
+    all_lettered = sorted(letters) == list("ABCD")
+    all_bare = all_lettered and all(prefix and prefix[2].isspace() for prefix in prefixes)
+    options = {}
+    for position, line, prefix, letter in zip("ABCD", lines, prefixes, letters, strict=True):
+        place = letter if all_lettered else position
+        options[place] = line
+        if prefix and letter == place:
+            rest = line[prefix.end() :]
+            is_word = prefix[2].isspace() and rest[0].islower() and not all_bare  # "A small amount", "B is taller"
+            options[place] = line if is_word else rest
+    return Options(tuple(options[letter] for letter in "ABCD"))
+
+
+def prefix_of(option: str) -> tuple[str, str] | None:
+    """The letter or number that the text starts with, in capitals, and the rest."""
+    found = _PREFIX.match(option)
+    return (found[found.lastindex or 0].upper(), option[found.end() :]) if found else None
+
+
+def has_prefixes(options: Options) -> bool:
+    """Whether every option starts with a letter or number of its own."""
+    marks = []
+    for option in options.texts:
+        if not (prefix := prefix_of(option)):
+            return False
+        marks.append(prefix[0])
+    if all(map(_NO_PREFIX.match, options.texts)):
+        return False
+    letters = list(ascii_uppercase[: len(marks)])
+    if marks in (letters, _numbers(1, len(marks)), list(options.keys)) or "".join(marks) in ("FGHJ", "FGHJK"):  # ACT's
+        return True
+    return sorted(marks) == letters and not (options.keys or options.columns)
+
+
+def may_be_initials(options: Options) -> bool:
+    """For options that `has_prefixes`: `A. niger` and `1. FC Köln` may be texts, as `(A) red` may not."""
+    return any(re.match(r"\s*\w+ ?[.:．：]", option) for option in options.texts)
+
+
+def without_prefixes(options: Options, sure: bool) -> Options:
+    """For options that `has_prefixes`."""
+    marks, texts = zip(*filter(None, map(prefix_of, options.texts)), strict=True)
+    if options.keys or options.columns or marks[0].isdigit():
+        return replace(options, texts=texts)
+    initials = all(option.lstrip()[1] == "." for option in options.texts)
+    if initials and not sure and list(marks) != sorted(marks) and (marks[0] != "A" or len(marks) < 4):
+        raise ValueError(
+            f"the options start with {', '.join(marks)}, which may be their letters out of order or part of their "
+            "texts. Set data.prefixes=remove or data.prefixes=keep"
+        )
+    return _keyed(list(marks), list(texts), options.marked)
+
+
+def _numbers(first: int, count: int) -> list[str]:
+    return [str(first + index) for index in range(count)]
+
+
+def _is_mark(key: Any) -> bool:
+    return bool(re.fullmatch(_MARK, str(key).strip(" ().")))
+
+
+def _is_pair(item: Any) -> bool:
+    """`["A", "red"]`, and not an option that is itself two values."""
+    return isinstance(item, list) and len(item) == 2 and _is_mark(item[0]) and isinstance(item[1], str)
+
+
+def _check_count(options: Any) -> None:
+    if len(options) > MAX_OPTIONS and sum(not is_empty(option) for option in options) > MAX_OPTIONS:
+        raise ValueError(f"a question needs 2 to {MAX_OPTIONS} options, and this one has {len(options)}")
+
+
+def _texts(values: list[Any]) -> tuple[str, ...]:
+    """A question with fewer options than the others leaves the last ones empty."""
+    texts = [text(value, "an option") for value in values]
+    while texts and not texts[-1].strip():
+        texts.pop()
+    for number, option in enumerate(texts, start=1):
+        if not option.strip():
+            raise ValueError(f"one of the options is empty (number {number}), though a later one is not")
+    return tuple(texts)
+
+
+def _split(cell: str, name: str, separator: str | None) -> list[str]:
+    if separator:
+        return cell.split(separator)
+    cell = cell.strip()
+    lines = [line for line in cell.split("\n") if line.strip()]
+    for parts in lines, cell.split("|"):
+        if len(parts) > 1 and all(map(prefix_of, parts[: MAX_OPTIONS + 1])):
+            return parts
+    runs = _runs_in(cell)
+    for marks in runs:
+        if [mark[1].upper() for mark in marks] in (list(ascii_uppercase[: len(marks)]), _numbers(1, len(marks))):
+            starts = [mark.start() for mark in marks]
+            return [cell[start:end].rstrip(" \t\n,;|") for start, end in zip(starts, [*starts[1:], None], strict=True)]
+    inner_bar = _BAR_IN_AN_OPTION.search(cell) or (" | " in cell and re.search(r"\S\|\S", cell))
+    if not runs and not _LIST.match(cell) and (len(lines) > 1) != ("|" in cell) and not inner_bar:
+        return lines if len(lines) > 1 else cell.split("|")
+    raise ValueError(
+        f"{name} must be a list of texts, and it is not clear where one ends in {shown(cell)}. Set data.separator to "
+        "what stands between them, or data.columns.options if they are elsewhere"
+    )
+
+
+def _runs_in(cell: str) -> list[list[re.Match[str]]]:
+    """If the cell starts with `A.` or `1)`: all that could be such marks, and then those that are written like it."""
+    if not (first := _FIRST_OF_A_RUN.match(cell)):
+        return []
+    mark = r"\d\d?(?!\.\d)" if first[2] == "1" else "[A-Za-z]"
+    styles = rf"\(?({mark}) ?[).:]", rf"{re.escape(first[1])}({mark}) ?{re.escape(first[3])}"
+    runs = (list(re.finditer(rf"(?<![^\s,;|]){style}(?!$)", cell)) for style in styles)
+    return [run for run in runs if len(run) > 1]
+
+
+def _from_mapping(mapping: dict[Any, Any], name: str) -> Options:
+    _check_count(mapping.values())
+    values = list(mapping.values())
+    if any(isinstance(value, list) for value in values):
+        lists = lower_keys(mapping)
+        texts, keys = (lists[found[0]] if (found := names.among(lists, usual)) else None for usual in (_TEXT, _KEY))
+        if not isinstance(texts, list) or not isinstance(keys, list) or len(keys) != len(texts):
+            raise ValueError(f"{name} must hold two lists of one length, 'label' and 'text', not {shown(mapping)}")
+        if "labels" in lists and all(type(key) is int and key in (0, 1) for key in keys):
+            return Options(_texts(texts), marked=_flagged(keys))
+        return _keyed(keys, texts)
+    # Options such as "12" or "x" look like keys, but then the name or the repeated scores tell.
+    keys, are_scores = [str(key).strip(" ().") for key in mapping], all(value in (0, 1) for value in values)
+    runs = [run for run in names.series(map(str, mapping)).values() if len(run) == len(mapping)]
+    is_scored = names.plain(name) in names.SCORED or (are_scores and len(values) > 2 and not runs)
+    if all(map(_is_mark, keys)) and not is_scored:
+        pairs = sorted(zip(keys, values, strict=True), key=lambda pair: (len(pair[0]), pair[0].upper()))
+        return _keyed([key for key, _ in pairs], [value for _, value in pairs])
+    if runs and not is_scored:
+        return from_columns({key.strip().lower(): mapping[key] for key in runs[0]})
+    if is_scored or are_scores:
+        return Options(_texts(list(mapping)), marked=_flagged(values))
+    raise ValueError(f"the keys of {name} must be the options' letters or numbers, not {shown(list(mapping))}")
+
+
+def _from_objects(objects: list[dict[str, Any]]) -> Options:
+    def part(usual: tuple[str, ...]) -> list[Any]:
+        return [item[found[0]] if (found := names.among(item, usual)) else None for item in objects]
+
+    texts, keys, flags = part(_TEXT), part(_KEY), part(_FLAG)
+    if all(option is None for option in texts):
+        if all(len(item) == 1 for item in objects):
+            return _keyed([key for item in objects for key in item], [v for item in objects for v in item.values()])
+        raise ValueError(f"an option must be a text or have a 'text', not {shown(objects[0])}")
+    marked = _flagged(flags)
+    if keys.count(None) == len(keys):
+        return Options(_texts(texts), marked=marked)
+    return _keyed(keys, texts, marked)
+
+
+def _flagged(flags: list[Any]) -> tuple[int, ...]:
+    marks = [text(flag, "an option's mark").strip().lower() for flag in flags]
+    return tuple(index for index, mark in enumerate(marks) if mark not in ("", "0", "false", "no", "n"))
+
+
+def _keyed(keys: list[Any], texts: list[Any], marked: tuple[int, ...] = ()) -> Options:
+    """Submissions name a letter, so positions have to follow the letters. The order of other keys means nothing."""
+    _check_count(texts)
+    marks = [text(key, "an option's label").strip().upper() for key in keys]
+    marks = [mark.strip("().") if len(mark) <= 4 else mark for mark in marks]
+    if len(set(marks)) < len(marks):
+        raise ValueError("two options have the same label")
+    counted = set(marks) in (set(_numbers(0, len(marks))), set(_numbers(1, len(marks))))
+    in_order = counted or set(marks) <= set(ascii_uppercase)
+    order = sorted(range(len(marks)), key=lambda index: (len(marks[index]), marks[index]) if in_order else index)
+    kept = _texts([texts[index] for index in order])
+    moved = tuple(sorted(range(len(order)), key=order.__getitem__))
+    keys_kept = tuple(marks[index] for index in order[: len(kept)])
+    return Options(kept, keys_kept, moved=moved, marked=tuple(moved[index] for index in marked))

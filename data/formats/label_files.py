@@ -1,0 +1,31 @@
+"""Labels in a file beside the questions, one on a line, as in Social IQa and PIQA."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from mcreason.common.errors import UserError
+from mcreason.data.columns import names
+from mcreason.data.columns.rows import BadRow, Row
+from mcreason.data.config import FileLayout
+from mcreason.data.formats.detection import read_lines, read_rows
+
+
+def labelled_rows(path: Path, layout: FileLayout, name: str) -> Iterator[Row]:
+    """The rows of `dev.jsonl`. One that has no label takes its line of `dev-labels.lst` or `.txt`, if that is there."""
+    stem = Path(path.name.removesuffix(".gz")).stem
+    beside = [file for suffix in ("lst", "txt") if (file := path.parent / f"{stem}-labels.{suffix}").is_file()]
+    if not beside or layout.labels == "ignore" or layout.columns.label:
+        yield from read_rows(path, layout, name)
+        return
+    try:
+        labels = iter([line.strip() for _, line in read_lines(beside[0]) if line.strip()])
+    except BadRow as error:
+        raise UserError(f"{beside[0]}, {error}") from error
+    for row in read_rows(path, layout, name):
+        if (label := next(labels, None)) is None:
+            raise UserError(f"{beside[0]} has fewer labels than {name} has rows: they end before {row.place}.")
+        added = {} if names.among(row.fields, names.LABEL) else {"label": label}
+        place = f"{row.place} (with its label in {beside[0].name})" if added else row.place
+        yield Row(place, row.fields | added, row.format, (row.cells or row.fields) | added)
+    if next(labels, None):
+        raise UserError(f"{beside[0]} has more labels than {name} has rows.")

@@ -1,0 +1,209 @@
+"""Questions from the rows of one file. A file is recognised by what it holds, never by its name."""
+
+import html
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mcreason.common.errors import UserError
+from mcreason.common.question import Question
+from mcreason.data.columns import names
+from mcreason.data.columns.drafts import Draft, Drafter, Opening, flattened
+from mcreason.data.columns.labels import BY_SHAPE, LOOK_AHEAD, MEANINGS, Decision, LabelColumn, decide, survey
+from mcreason.data.columns.nesting import single_rows
+from mcreason.data.columns.options import has_prefixes
+from mcreason.data.columns.rows import BadRow, Row, at, row_of
+from mcreason.data.columns.schemas import Shape, shape_of
+from mcreason.data.columns.values import as_json, shown
+from mcreason.data.config import ABSENT, Columns, FileLayout
+from mcreason.data.formats.label_files import labelled_rows
+
+MAX_WARNINGS = 10
+
+log = logging.getLogger(__name__)
+
+_AUTOMATIC = FileLayout()
+_ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][\da-fA-F]{1,6}|[A-Za-z]\w{1,30});")
+
+
+class Entry(NamedTuple):
+    question: Question
+    place: str
+    """Where the user finds it, such as `line 7`."""
+    cells: dict[str, Any]
+    """The whole row, under the user's own headers."""
+    keys: tuple[str | int, ...]
+    """For each option, what the file's label would hold if that one were right."""
+    other: Sequence[str] = ()
+    """The names, in lower case, of the row's fields that are no part of the question."""
+
+
+class Reading:
+    """Rows that can be gone through again, and what has been learnt about them, which is learnt once."""
+
+    def __init__(self, name: str, rows: Callable[[], Iterator[Row]], layout: FileLayout, shape: Shape | None = None):
+        """With a data set's `shape`, nothing is guessed."""
+        self.name, self._raw_rows, self.declared = name, rows, shape
+        self.layout = shape.layout(layout) if shape else layout
+        self.warned: set[str] = set()
+        """The subjects that have had their warning, which the files of a folder share."""
+
+    @classmethod
+    def of_file(cls, path: Path, layout: FileLayout, name: str, shape: Shape | None = None) -> "Reading":
+        reading = cls(name, lambda: labelled_rows(path, reading.layout, name), layout, shape)
+        return reading
+
+    def questions(self, mend: bool = True) -> Iterator[Question]:
+        return (entry.question for entry in self.entries(mend))
+
+    def entries(self, mend: bool = True) -> Iterator[Entry]:
+        """`mend` repairs the known damage in ReClor's and LogiQA's text."""
+        with self.naming_file():
+            self._check_columns()
+            for shape, (question, answer, roles, row) in self._drafts(warn=True):
+                with at(row.place):
+                    decision = self._decision if roles.label and not roles.distractors else Decision()
+                    if self.layout.labels != "ignore" and (answer.labels or answer.options.marked):
+                        label = decision.label(answer, self.layout.labels, partial(self._warn, row.place))
+                        question = replace(question, label=label)
+                    if mend and shape.mend:
+                        question = _edited(question, shape.mend)
+                    question = self._without_entities(question, shape, row.place)
+                meaning = next(iter(decision.meanings.values()), [self.layout.labels])[0]
+                keys = answer.options.named_as("text" if roles.distractors else meaning)
+                yield Entry(question, row.place, row.cells or row.fields, keys, roles.rest)
+
+    def first(self) -> tuple[Shape, Draft]:
+        with self.naming_file():
+            return next(self._drafts(warn=False))
+
+    def account(self) -> dict[str, Any]:
+        """Which field of the first row became what, and what the labels are taken for."""
+        shape, draft = self.first()
+        labels = {}
+        if self.layout.labels != "ignore" and draft.roles.distractors:
+            labels = {draft.roles.label[0]: "the right option, shuffled in among the others"}
+        elif self.layout.labels == "auto":
+            for name, meanings in self._decision.meanings.items():
+                labels[name] = f"{' or '.join(MEANINGS[m] for m in meanings)}, going by {self._decision.reasons[name]}"
+        elif self.layout.labels != "ignore":
+            reason = "the data set" if self.declared else "data.labels"
+            labels = dict.fromkeys(draft.roles.label, f"{MEANINGS[self.layout.labels]}, going by {reason}")
+        columns = {"other" if role == "rest" else role: keys for role, keys in vars(draft.roles).items() if keys}
+        return {"data_set": shape.data_set, "first_row": draft.row.place, "columns": columns, "labels": labels}
+
+    @contextmanager
+    def naming_file(self) -> Iterator[None]:
+        try:
+            yield
+        except BadRow as error:
+            raise UserError(f"{self.name}, {error}") from error
+
+    def _without_entities(self, question: Question, shape: Shape, place: str) -> Question:
+        if self.layout.html_entities == "decode":
+            return _edited(question, partial(_ENTITY.sub, lambda entity: html.unescape(entity[0])))
+        found = _ENTITY.search(" ".join((question.context, question.question, *question.options)))
+        if found and html.unescape(found[0]) != found[0] and self.layout.html_entities == "auto" and not shape.data_set:
+            remedy = "Set data.html_entities=decode, or data.html_entities=keep"
+            self._warn(place, "entities", f"{found[0]!r} looks like HTML, and is read as it stands. {remedy}")
+        return question
+
+    @cached_property
+    def label_columns(self) -> dict[str, LabelColumn]:
+        """What the rows leave open about their labels. `conventions.agree` narrows it by a run's other files."""
+        return survey(draft.answer for _, draft in self._drafts(warn=False)) if self.layout.labels == "auto" else {}
+
+    @cached_property
+    def _decision(self) -> Decision:
+        decision, remedy = decide(self.label_columns), "Set data.labels=from0 or data.labels=from1"
+        for name, meanings in decision.meanings.items():
+            shape, place, reason = self._shape, self.label_columns[name].place, decision.reasons[name]
+            if shape.is_loose and reason == BY_SHAPE:
+                cause = f"{name!r} is counted from 0, as is usual in files of this shape, but no row shows that it is"
+                self._warn(place, "counting", f"{cause}. {remedy}")
+            elif shape.usual.get(name) == "from0" and meanings == ["from1"]:
+                cause = f"{name!r} is counted from 1, since {reason} is out of range from 0"
+                self._warn(place, "counting", f"{cause}, though files of this shape count from 0. {remedy}")
+        return decision
+
+    @cached_property
+    def opening(self) -> Opening:
+        """`conventions.agree` adds a run's other files to one that is too short to show anything."""
+        drafts: list[Draft] = []
+        drafter = Drafter(self._shape, replace(self.layout, prefixes="keep"), lambda *_: None, Opening)
+        with suppress(BadRow, ValueError):  # A bad row is reported when it is reached.
+            drafts.extend(drafter(row, number) for number, row in enumerate(islice(self._rows(), LOOK_AHEAD), 1))
+        prefixed = sum(has_prefixes(draft.answer.options) for draft in drafts)
+        return Opening(len(drafts), prefixed, len({draft.question.id for draft in drafts}) < len(drafts))
+
+    def _rows(self) -> Iterator[Row]:
+        return (single for row in self._raw_rows() for single in single_rows(row, self.layout))
+
+    def _drafts(self, warn: bool) -> Iterator[tuple[Shape, Draft]]:
+        rows = self._rows()
+        if (first := next(rows, None)) is None:
+            raise UserError(f"{self.name} holds no questions.")
+        self._shape = shape = self.declared or shape_of(first)
+        drafter = Drafter(shape, self.layout, self._warn if warn else lambda *_: None, lambda: self.opening)
+        for number, row in enumerate(chain([first], rows), start=1):
+            with at(row.place):
+                draft = drafter(row, number)
+            yield shape, draft
+
+    def _check_columns(self) -> None:
+        """A column that a setting names must be in some row, but a test file may lack the label's."""
+        columns, first = self.layout.columns, None
+        roles = [role for role in vars(columns) if role != "label" or self.layout.labels != "ignore"]
+        missing = [(role, name) for role in roles for name in columns.named(role) if name != ABSENT]
+        for row in self._rows() if missing and not self.declared else ():
+            first = first or row
+            with at(row.place):
+                keys = list(flattened(row.fields))
+            missing = [(role, name) for role, name in missing if not names.called(keys, name)]
+            if not missing or row.format == "csv":
+                break
+        if first is None:
+            return
+        for role, name in missing:
+            cause = f"data.columns.{role} names {name!r}, but there is only {', '.join(map(shown, first.fields))[:500]}"
+            if role != "label":
+                raise BadRow(first.place, cause)
+            self._warn(first.place, "no label", f"{cause}. The questions are read without labels")
+
+    def _warn(self, place: str, subject: str, words: str) -> None:
+        if subject not in self.warned and len(self.warned) < MAX_WARNINGS:
+            self.warned.add(subject)
+            log.warning("%s, %s: %s.", self.name, place, words)
+
+
+def _edited(question: Question, edit: Callable[[str], str]) -> Question:
+    context, asked, *options = map(edit, (question.context, question.question, *question.options))
+    return replace(question, context=context, question=asked, options=tuple(options))
+
+
+def read_questions(path: Path, layout: FileLayout = _AUTOMATIC, *, mend: bool = True) -> Iterator[Question]:
+    """A file's questions in order."""
+    return Reading.of_file(path, layout, str(path)).questions(mend)
+
+
+def questions_from(
+    rows: Iterable[Mapping[str, Any]], layout: FileLayout = _AUTOMATIC, *, mend: bool = True
+) -> Iterator[Question]:
+    """Questions from mappings in any of the shapes that files have.
+
+    Labels and named columns may take a whole pass, so unless there are none to read, the rows are held in a list.
+    """
+    rest = iter(rows)
+    held = list(islice(rest, None if layout.labels == "auto" or layout.columns != Columns() else LOOK_AHEAD))
+
+    def numbered() -> Iterator[Row]:
+        return (row_of(f"row {number}", as_json(row), "record") for number, row in enumerate(chain(held, rest), 1))
+
+    if held:
+        yield from Reading("the questions", numbered, layout).questions(mend)

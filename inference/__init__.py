@@ -1,0 +1,1 @@
+"""Saved models at work: answers, scores, answer sheets and explanations."""

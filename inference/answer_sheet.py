@@ -1,0 +1,117 @@
+"""The user's own table with the model's answers beside it, as CSV or as a workbook."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, datetime, time
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from mcreason.common.errors import UserError
+from mcreason.data.sources import Source
+
+if TYPE_CHECKING:
+    from mcreason.inference.answering import Answer
+
+MAX_ROWS, MAX_COLUMNS, MAX_CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+"""Excel's limits."""
+MAX_EXACT = 10**15
+"""Excel keeps 15 digits of a number."""
+
+# What XML cannot hold is written as _x000B_, and so is the underscore of a text that already looks like that.
+_TO_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+
+class AnswerSheet:
+    def __init__(self, source: Source, scoring: str | None, workbook: bool) -> None:
+        """A pass over the file, which finds its columns, and what a workbook cannot hold, before any weights load."""
+        self.source, self.scoring = source, scoring
+        columns: dict[str, None] = {}
+        self.labelled = False
+        for number, row in enumerate(source.entries(), start=2):
+            columns.update(dict.fromkeys(row.cells))
+            self.labelled |= row.question.label is not None
+            if workbook and (excess := _excess(number, len(columns), row.cells)):
+                raise UserError(f"{source.title}, {row.place}: a workbook holds at most {excess}. Write CSV instead.")
+        self.columns = list(columns)
+
+    def header(self) -> list[str]:
+        """If the file has the answers of an earlier `predict`, they stay, and the new columns are numbered."""
+        added = ["predicted", "predicted_text", "probability"]
+        if self.labelled:
+            added.append("is_right")
+        if self.scoring:
+            added.append("scoring")
+        taken, names, number = {name.strip().lower() for name in self.columns}, added, 1
+        while taken.intersection(names):
+            number += 1
+            names = [f"{name} (run {number})" for name in added]
+        return [*self.columns, *names]
+
+    def rows(self, answers: Iterable["Answer"]) -> Iterator[Sequence[object]]:
+        yield self.header()
+        for row, answer in zip(self.source.entries(), answers, strict=True):
+            chosen, label = answer.prediction, row.question.label
+            cells = [_cell(row.cells.get(name)) for name in self.columns]
+            cells += [row.keys[chosen], row.question.options[chosen], answer.probabilities[chosen]]
+            if self.labelled:
+                cells.append(None if label is None else label == chosen)
+            if self.scoring:
+                cells.append(self.scoring)
+            yield cells
+
+
+def _excess(rows: int, columns: int, cells: dict[str, Any]) -> str | None:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS - 5:
+        return f"{MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns"
+    for name, value in cells.items():
+        if isinstance(text := _cell(value), str) and len(_escaped(text)) > MAX_CELL_CHARACTERS:
+            return f"{MAX_CELL_CHARACTERS:,} characters in a cell, and {name!r} has more"
+    return None
+
+
+def _cell(value: Any) -> object:
+    """What a cell cannot hold as it is becomes text."""
+    if isinstance(value, float):
+        return None if math.isnan(value) else value if math.isfinite(value) else str(value)
+    if isinstance(value, int):
+        return value if abs(value) < MAX_EXACT else str(value)
+    if isinstance(value, datetime | time) and value.tzinfo:
+        return value.isoformat()
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return value if value is None or isinstance(value, date | time) else str(value)
+
+
+def _escaped(text: str) -> str:
+    return _TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text.replace("\r\n", "\n"))
+
+
+def write_workbook(file: BinaryIO, rows: Iterable[Sequence[object]]) -> None:
+    """One sheet, whose first row is its header."""
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.styles import Font
+
+    workbook = Workbook(write_only=True)
+    sheet = workbook.create_sheet("answers")
+    sheet.freeze_panes = "A2"
+
+    def stored(value: object, bold: bool) -> object:
+        if not isinstance(value, str):
+            return value
+        cell = WriteOnlyCell(sheet, _escaped(value))
+        cell.data_type = "s"  # openpyxl takes "=..." for a formula, and "#N/A" for an error
+        if value.lstrip().startswith(("=", "+", "-", "@")):
+            cell.quotePrefix = True  # so that it stays text when it is edited
+        if bold:
+            cell.font = Font(bold=True)
+        return cell
+
+    try:
+        for number, row in enumerate(rows):
+            sheet.append([stored(value, bold=number == 0) for value in row])
+    except BaseException:
+        sheet.close()  # its half-written XML would otherwise raise again when it is collected
+        raise
+    workbook.save(file)

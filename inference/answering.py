@@ -1,0 +1,145 @@
+"""A model at work: from questions, through their evidence, to answers."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from mcreason.common.errors import Diverged, UserError
+from mcreason.common.process_group import Group
+from mcreason.common.question import Question
+from mcreason.inference import saved
+from mcreason.inference.batching import (
+    answering_dtype,
+    bytes_per_token,
+    fitting,
+    map_in_batches,
+    not_finite,
+    token_budget,
+)
+from mcreason.inference.calibration import tempered
+from mcreason.modeling.evidence.controls import mismatched
+from mcreason.modeling.evidence.evidence_sources import EvidenceSource, add_evidence, open_sources
+from mcreason.modeling.inputs.features import Features, batch_tokens
+from mcreason.modeling.reader import Reader
+
+log = logging.getLogger(__name__)
+
+QUESTIONS_AT_ONCE = 512
+"""Questions are sorted by length within stretches of this many, which bounds the memory."""
+
+
+class Answer(NamedTuple):
+    question: Question
+    """With the evidence that the model read."""
+    probabilities: list[float]
+
+    @property
+    def prediction(self) -> int:
+        return self.probabilities.index(max(self.probabilities))
+
+
+def model_sources(folder: Path, group: Group) -> dict[str, EvidenceSource]:
+    """Those that the model in `folder` was trained with."""
+    return open_sources(folder / saved.EVIDENCE, saved.read_manifest(folder)["evidence"], group)
+
+
+class BaseAnswerer(ABC):
+    """Any model that answers. A call changes nothing in it, so many threads may answer at once."""
+
+    group: Group
+    sources: dict[str, EvidenceSource]
+    max_length: int
+    scoring: str | None = None
+    """In words, how a model that was not trained for this scores an option."""
+
+    @abstractmethod
+    def score(self, questions: Sequence[Question]) -> tuple[list[list[float]], int]:
+        """Each question's probabilities, from the evidence that it has, and how many of them were cut."""
+
+    def answer(self, questions: Iterable[Question], evidence: str = "own") -> Iterator[Answer]:
+        """One answer for each question, in their order. Each reads its `own` evidence, `none`, or an `other` one's."""
+        count = cut = informed = 0
+        sources = {} if evidence == "none" else self.sources
+        for chunk in _chunks_of_several(each.question for each in add_evidence(questions, sources)):
+            informed += sum(bool(question.all_evidence) for question in chunk)
+            read = mismatched(chunk) if evidence == "other" else chunk
+            probabilities, newly_cut = self.score(read)
+            yield from map(Answer, read, probabilities)
+            count, cut = count + len(chunk), cut + newly_cut
+        if evidence != "own" and not (informed if sources else self.sources):
+            log.warning("The model reads no evidence for these questions, so --evidence changes nothing")
+        elif sources and count and not informed and not self.scoring:
+            log.warning("The model was trained with evidence (%s), and no question had any", ", ".join(sources))
+        if cut:
+            log.info("%d of %d questions were cut to the model's %d tokens", cut, count, self.max_length)
+
+
+def _chunks_of_several(questions: Iterable[Question]) -> Iterator[list[Question]]:
+    """A last question is never left alone, where it would have no other to take evidence from."""
+    remaining = iter(questions)
+    chunk = list(islice(remaining, QUESTIONS_AT_ONCE + 2))
+    while len(chunk) == QUESTIONS_AT_ONCE + 2:
+        yield chunk[:QUESTIONS_AT_ONCE]
+        chunk = [*chunk[QUESTIONS_AT_ONCE:], *islice(remaining, QUESTIONS_AT_ONCE)]
+    if chunk:
+        yield chunk
+
+
+class ReaderAnswerer(BaseAnswerer):
+    temperature = 1.0
+
+    def __init__(self, reader: Reader, group: Group, precision: str) -> None:
+        self.group, self.dtype = group, answering_dtype(precision, group.device)
+        with fitting("the model's weights", group.device):
+            self.reader = reader.to(group.device).eval()
+        try:
+            reader.choose_attention(group.device, self.dtype, group)
+        except UserError:  # `triton` was the choice of the machine that trained it, and this one cannot follow
+            reader.config = replace(reader.config, attention="auto")
+            reader.choose_attention(group.device, self.dtype, group)
+        self.featurizer = reader.featurizer()
+        self.max_length = self.featurizer.max_length
+
+    def score(self, questions: Sequence[Question]) -> tuple[list[list[float]], int]:
+        features = [self.featurizer(question) for question in questions]
+        return self.probabilities(features), sum(any(each["cut"]) for each in features)
+
+    def probabilities(self, features: Sequence[Features]) -> list[list[float]]:
+        """Calibrated."""
+
+        def work(batch: list[int]) -> list[list[float]]:
+            # Autocast belongs to a thread, so each call enters its own.
+            with torch.autocast(self.group.device.type, self.dtype) if self.dtype != torch.float32 else nullcontext():
+                return self.reader.probabilities([features[index] for index in batch])
+
+        longest = max((len(row) for each in features for row in each["input_ids"]), default=0)
+        budget = token_budget(self.group, bytes_per_token(self.reader.backbone.architecture, longest))
+        try:
+            rows = map_in_batches(self.group, list(map(batch_tokens, features)), budget, work)
+        except Diverged as error:
+            raise not_finite(self.dtype) from error
+        return [tempered(row, self.temperature) for row in rows]
+
+
+class Answerer(ReaderAnswerer):
+    """A saved model. `head` names the class of its head, if that is from outside mcreason."""
+
+    def __init__(self, folder: Path, group: Group, *, precision: str = "auto", head: Any = None) -> None:
+        super().__init__(saved.load_reader(folder, head), group, precision)
+        self.folder = folder
+        self.temperature = saved.read_manifest(folder)["temperature"]
+        self.sources = model_sources(folder, group)
+
+
+def averaged(streams: Sequence[Iterable[Answer]]) -> Iterator[Answer]:
+    """Several models' answers to the same questions, as the mean of their probabilities."""
+    for answers in zip(*streams, strict=True):
+        shares = zip(*(answer.probabilities for answer in answers), strict=True)
+        yield Answer(answers[0].question, [sum(each) / len(answers) for each in shares])

@@ -1,0 +1,59 @@
+"""A question's pieces of evidence, and what the model answers without each."""
+
+from dataclasses import replace
+
+from mcreason.common.process_group import chunks
+from mcreason.common.question import Question
+from mcreason.inference.answering import ReaderAnswerer
+from mcreason.inference.explain.explanation import Piece, TextSpan
+from mcreason.inference.explain.text import Reading, by_piece
+
+SEQUENCES_AT_ONCE = 512
+
+Evidence = tuple[tuple[str, ...], ...]
+"""The question's own pieces, and then each option's."""
+
+
+def pieces(
+    model: ReaderAnswerer, question: Question, sources: list[str], readings: list[Reading]
+) -> tuple[list[Piece], list[float] | None]:
+    """The pieces of `question.all_evidence`, and the probabilities without any: None if the model read none."""
+    evidence: Evidence = (question.evidence, *question.option_evidence)
+    texts = [readings[0]["evidence"], *(reading["option_evidence"] for reading in readings)]
+    groups = list(map(by_piece, texts, evidence))
+    read = [[index for index, runs in enumerate(group) if _was_read(runs)] for group in groups]
+    kept = tuple(_within_reach(*pair, model.max_length) for pair in zip(evidence, read, strict=True))
+    rests = {(owner, index): _without(kept, owner, index) for owner, indices in enumerate(read) for index in indices}
+    none: Evidence = ((),) * len(evidence)
+    found = _answers(model, question, [*rests.values(), none]) if rests else {}
+    without, names = {place: found[rest] for place, rest in rests.items()}, iter(sources)
+    return [
+        Piece(next(names), runs, without.get((owner, index)), owner - 1 if owner else None)
+        for owner, group in enumerate(groups)
+        for index, runs in enumerate(group)
+    ], found.get(none)
+
+
+def _was_read(runs: list[TextSpan]) -> bool:
+    return any(run.kind != "cut" and run.text.strip() for run in runs)
+
+
+def _within_reach(texts: tuple[str, ...], read: list[int], max_length: int) -> tuple[str, ...]:
+    """Words far past the model's length can never be read, and would be tokenized again for each piece."""
+    count = read[-1] + 1 if read else 0
+    return tuple(" ".join(each.split()[: 2 * max_length]) for each in (*texts[:count], " ".join(texts[count:])))
+
+
+def _without(evidence: Evidence, owner: int, index: int) -> Evidence:
+    return tuple(
+        tuple(text for place, text in enumerate(texts) if text and (group, place) != (owner, index))
+        for group, texts in enumerate(evidence)
+    )
+
+
+def _answers(model: ReaderAnswerer, question: Question, variants: list[Evidence]) -> dict[Evidence, list[float]]:
+    found: dict[Evidence, list[float]] = {}
+    for chunk in chunks(dict.fromkeys(variants), SEQUENCES_AT_ONCE // len(question.options)):
+        rows, _ = model.score([replace(question, evidence=each[0], option_evidence=each[1:]) for each in chunk])
+        found.update(zip(chunk, rows, strict=True))
+    return found

@@ -1,0 +1,120 @@
+"""The page: one HTML file with no script, which loads nothing."""
+
+import base64
+import hashlib
+from dataclasses import dataclass
+from functools import cache, cached_property
+from html import escape
+from importlib.resources import files
+from os import PathLike
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Literal, NamedTuple
+
+from jinja2 import Environment, FunctionLoader, StrictUndefined
+
+from mcreason.inference.explain.explanation import UNSURE, Explanation, best
+from mcreason.modeling.config import ModelConfig
+
+Only = Literal["all", "wrong", "unsure"]
+VIEWS = ("graphs", "routing")
+"""What a head's `page_view` may name."""
+
+
+class Description(NamedTuple):
+    """What the page says of the model."""
+
+    title: str
+    view: str | None
+    config: ModelConfig
+    sources: tuple[str, ...]
+    gate: float | None
+    """The weight by which the head's scores are added to the entailment logit, if they are."""
+
+
+class LeftOut(NamedTuple):
+    """How many questions the page does not show, by cause."""
+
+    filtered: int = 0
+    unlabelled: int = 0
+    past_limit: int = 0
+
+
+@dataclass(frozen=True, repr=False)
+class Page:
+    """How a model answered some questions. A notebook shows it, and `save` writes it as one HTML file."""
+
+    explanations: list[Explanation]
+    left_out: LeftOut
+    _only: Only
+    _model: Description
+    title: str = "Answers"
+
+    @property
+    def summary(self) -> str:
+        """How many questions are shown, and why the others are not."""
+        shown, total = len(self.explanations), len(self.explanations) + sum(self.left_out)
+        causes = "answered rightly" if self._only == "wrong" else "not unsure", "without a label", "past the limit"
+        left = ", ".join(f"{count:,} {cause}" for count, cause in zip(self.left_out, causes, strict=True) if count)
+        which = "" if self._only == "all" else f", only those with {self._only} answers"
+        showing = f"Showing {shown:,} of {total:,} question{'s' * (total != 1)}{which}."
+        return f"{showing} Left out: {left}." if left else showing
+
+    @cached_property
+    def html(self) -> str:
+        tabs = max([self._model.config.dagatn.steps, *(len(each.options) for each in self.explanations)])
+        style = _asset("page.css") + _tab_rules(tabs)
+        return (
+            _templates()
+            .get_template("page.html")
+            .render(
+                page=self,
+                model=self._model,
+                style=style,
+                style_digest=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+            )
+            .encode(errors="xmlcharrefreplace")  # half a surrogate pair, as in a file name that is not Unicode
+            .decode()
+        )
+
+    def save(self, path: str | PathLike[str]) -> Path:
+        target = Path(path).expanduser()
+        target.write_bytes(self.html.encode())
+        return target
+
+    def _repr_html_(self) -> str:
+        style = "width: 100%; height: 80vh; min-height: 600px; border: 0"
+        return f'<iframe sandbox title="{escape(self.title)}" style="{style}" srcdoc="{escape(self.html)}"></iframe>'
+
+    def __repr__(self) -> str:
+        return f"<Page: {self.summary}>"
+
+
+def _letter(index: int) -> str:
+    """A to Z, and then AA, as a spreadsheet names its columns."""
+    return (_letter(index // 26 - 1) if index >= 26 else "") + ascii_uppercase[index % 26]
+
+
+def _tab_rules(count: int) -> str:
+    """Each radio button shows the panel that has its own place."""
+    rule = ".choices:has(> label:nth-of-type({0}) :checked) ~ .panel:nth-child({1}) {{ display: block; }}\n"
+    return "".join(rule.format(place, place + 1) for place in range(1, count + 1))
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=FunctionLoader(_asset), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters |= {
+        "letter": _letter,
+        "best": best,
+        "percent": lambda share, digits=0: f"{share:.{digits}%}",
+        "points": lambda change, digits=1: f"{100 * change:+z.{digits}f}".replace("-", "−"),
+    }
+    templates.globals["UNSURE"] = UNSURE
+    return templates

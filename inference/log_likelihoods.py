@@ -1,0 +1,155 @@
+"""A causal language model's log-likelihoods of continuations. R rows of L tokens make a batch, with T targets."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, linear
+from torch.overrides import TorchFunctionMode
+from transformers import AutoModelForCausalLM
+
+from mcreason.common.errors import UserError
+from mcreason.common.process_group import Group
+from mcreason.inference.batching import (
+    answering_dtype,
+    bytes_per_token,
+    fitting,
+    map_in_batches,
+    not_finite,
+    token_budget,
+)
+from mcreason.inference.prefix_tree import PrefixTree, Request, build_trees, padded
+from mcreason.modeling.backbones.pretrained import load_model
+
+MAX_LENGTH = 8192
+"""Tokens in a prompt with its option, if the model takes that many. A mask's memory grows with the square."""
+MAX_NODES = 4096
+LOGITS_AT_ONCE = 2**23 - 2**16
+"""Under 32 MiB, above which the C allocator would map new pages for every part."""
+
+SHARE_PREFIXES = (
+    *("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "gemma", "gemma2", "gemma3_text"),
+    *("phi3", "olmo2", "smollm3", "gpt2", "gpt_neox"),
+)
+"""The model types known to go by the given positions and mask alone. ALiBi and recurrent layers do not."""
+
+
+class _OneDNNLinear(TorchFunctionMode):
+    """For this thread, `linear` goes to oneDNN. torch sends fp32 to MKL, which is half as fast on AMD's processors."""
+
+    @staticmethod
+    def suits(device: torch.device, dtype: torch.dtype) -> bool:
+        on_x86 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        return on_x86 and dtype == torch.float32 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is linear and not kwargs and args[0].dim() > 1 and args[0].numel():
+            inputs, weight, bias = (*args, None)[:3]
+            return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        return function(*args, **(kwargs or {}))
+
+
+class LanguageModel:
+    def __init__(self, name: str, group: Group, precision: str = "auto") -> None:
+        self.group, self.dtype = group, answering_dtype(precision, group.device)
+        with fitting(f"the weights of {name}", group.device):
+            model, report = load_model(AutoModelForCausalLM, name, dtype=self.dtype, output_loading_info=True)
+            if missing := sorted(report["missing_keys"]):
+                raise UserError(f"{name} is no whole language model: it lacks the weight {missing[0]}")
+            self.model = model.to(group.device).eval()
+        self.config = config = model.config.get_text_config()
+        self.max_length = _max_length(config)
+        self.max_shared_length = 0
+        """Longer requests are computed one by one, since a tree's mask would replace the model's sliding window."""
+        if model.config.model_type in SHARE_PREFIXES:
+            self.max_shared_length = getattr(config, "sliding_window", None) or self.max_length
+
+    def log_likelihoods(self, requests: Sequence[Request]) -> list[float]:
+        """For each request, the sum over its continuation's tokens."""
+        if not requests:
+            return []
+        longest = max(len(request.tokens) for request in requests)
+        token_bytes = bytes_per_token(self.config, max(longest, MAX_NODES // 4))
+        budget = token_budget(self.group, token_bytes)
+        shared = {index: each for index, each in enumerate(requests) if len(each.tokens) <= self.max_shared_length}
+        trees = build_trees(shared, min(budget, MAX_NODES), break_even=6 * self.config.hidden_size)
+        found = self._run(trees, budget, self._score_trees)
+        if rest := [index for index in range(len(requests)) if index not in shared]:
+            chains = [PrefixTree() for _ in rest]
+            for chain, index in zip(chains, rest, strict=True):
+                chain.add(index, requests[index])
+            with_logits = token_bytes + 8 * self.config.vocab_size
+            found |= self._run(chains, budget * token_bytes // with_logits, self._score_chains)
+        if not all(map(math.isfinite, found.values())):
+            raise not_finite(self.dtype)
+        return [found[index] for index in range(len(requests))]
+
+    def _run(
+        self, trees: list[PrefixTree], budget: int, score: Callable[[list[PrefixTree]], Tensor]
+    ) -> dict[int, float]:
+        @torch.no_grad()
+        def work(batch: list[int]) -> list[dict[int, float]]:
+            chosen = [trees[index] for index in batch]
+            with _OneDNNLinear() if _OneDNNLinear.suits(self.group.device, self.dtype) else nullcontext():
+                terms = iter(score(chosen).tolist())
+            sums: list[dict[int, float]] = [{} for _ in chosen]
+            for tree, totals in zip(chosen, sums, strict=True):
+                for target in tree.targets:
+                    totals[target.request] = totals.get(target.request, 0.0) + next(terms)
+            return sums
+
+        results = map_in_batches(self.group, list(map(len, trees)), budget, work)
+        return {index: total for totals in results for index, total in totals.items()}
+
+    def _score_trees(self, trees: list[PrefixTree]) -> Tensor:
+        """Each target's log-probability, [T]. The output layer sees only the nodes that predict one."""
+        tensor = partial(torch.tensor, device=self.group.device)
+        ends = tensor(padded([tree.ends for tree in trees]))
+        nodes = torch.arange(ends.shape[1], device=ends.device)
+        ends = torch.maximum(ends, nodes + 1)  # padding sees itself
+        hidden_from = (nodes[:, None] < nodes) | (nodes[:, None] >= ends[:, None, :])  # [R, L, L]
+        mask = torch.zeros_like(hidden_from, dtype=self.dtype).masked_fill_(hidden_from, torch.finfo(self.dtype).min)
+        hidden = self.model.base_model(
+            input_ids=tensor(padded([tree.tokens for tree in trees])),
+            position_ids=tensor(padded([tree.positions for tree in trees])),
+            attention_mask=mask[:, None],
+            use_cache=False,
+        ).last_hidden_state
+        return self._score_targets(trees, hidden, 0, self._logits)
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        logits = self.model.get_output_embeddings()(hidden)
+        cap = getattr(self.config, "final_logit_softcapping", None)
+        return cap * torch.tanh(logits / cap) if cap else logits
+
+    def _score_chains(self, chains: list[PrefixTree]) -> Tensor:
+        """The same by the model's own forward pass, for trees of one request. Padding on the right needs no mask."""
+        tokens = torch.tensor(padded([chain.tokens for chain in chains]), device=self.group.device)
+        options: dict[str, Any] = {"use_cache": False}
+        if "logits_to_keep" in inspect.signature(self.model.forward).parameters:
+            options["logits_to_keep"] = tokens.shape[1] - min(chain.targets[0].node for chain in chains)
+        logits = self.model(input_ids=tokens, **options).logits
+        return self._score_targets(chains, logits, tokens.shape[1] - logits.shape[1], lambda rows: rows)
+
+    def _score_targets(
+        self, trees: list[PrefixTree], states: Tensor, first_node: int, to_logits: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        places = [(row, each.node - first_node, each.token) for row, tree in enumerate(trees) for each in tree.targets]
+        terms = []
+        for part in torch.tensor(places, device=states.device).split(max(1, LOGITS_AT_ONCE // self.config.vocab_size)):
+            rows, nodes, tokens = part.unbind(1)
+            terms.append(-cross_entropy(to_logits(states[rows, nodes]).float(), tokens, reduction="none"))
+        return torch.cat(terms)
+
+
+def _max_length(config: Any) -> int:
+    limits = [MAX_LENGTH, getattr(config, "max_position_embeddings", None), getattr(config, "max_seq_len", None)]
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":  # past this length, one long row would change the whole batch's positions
+        limits.append(rope.get("original_max_position_embeddings"))
+    return min(limit for limit in limits if limit and limit > 0)

@@ -1,0 +1,71 @@
+"""Answers with no training: by an NLI classifier's entailment, or by a causal language model's likelihoods."""
+
+from collections.abc import Sequence
+
+import torch
+from transformers import AutoConfig, AutoTokenizer
+
+from mcreason.common.errors import UserError
+from mcreason.common.process_group import Group
+from mcreason.common.question import Question
+from mcreason.inference.answering import BaseAnswerer, ReaderAnswerer
+from mcreason.inference.log_likelihoods import LanguageModel
+from mcreason.inference.prompts import Prompter, Prompting
+from mcreason.modeling.backbones.backbone import Backbone
+from mcreason.modeling.backbones.families import family_of
+from mcreason.modeling.backbones.pretrained import BUILDING, loading
+from mcreason.modeling.config import ModelConfig
+from mcreason.modeling.evidence.evidence_sources import given
+from mcreason.modeling.reader import Reader
+
+NLI_LENGTH = 512
+BY_ENTAILMENT = "each option's entailment logit"
+
+
+class EntailmentAnswerer(ReaderAnswerer):
+    """It gives what training with `model.entailment=true` starts from."""
+
+    scoring = BY_ENTAILMENT
+
+    def __init__(self, name: str, group: Group, precision: str) -> None:
+        with loading(name):
+            architecture = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        length = min(NLI_LENGTH, family_of(architecture).max_length(architecture) or NLI_LENGTH)
+        config = ModelConfig(name, head="plain", entailment=True, evidence_position="first", max_length=length)
+        with BUILDING:
+            reader = Reader(config, Backbone.open(config), pretrained=True)
+        super().__init__(reader, group, precision)
+        self.sources = {"given": given}
+
+
+class LikelihoodAnswerer(BaseAnswerer):
+    def __init__(self, name: str, group: Group, precision: str, prompting: Prompting) -> None:
+        with loading(name):
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise UserError(f"{name} has no tokenizer files")
+        if prompting.chat and not tokenizer.chat_template:
+            raise UserError(f"{name} has no chat template: ask it without --chat")
+        self.group, self.sources, self.scoring = group, {"given": given}, prompting.describe()
+        self.model = LanguageModel(name, group, precision)
+        if len(tokenizer) > (embedded := self.model.model.get_input_embeddings().num_embeddings):
+            raise UserError(f"the tokenizer of {name} has {len(tokenizer)} tokens, and its embeddings only {embedded}")
+        self.max_length = self.model.max_length
+        self.prompter = Prompter(tokenizer, prompting, self.max_length)
+
+    def log_likelihoods(self, questions: Sequence[Question]) -> tuple[list[list[float]], int]:
+        """Those of each question's options, and how many questions were cut."""
+        asked = [self.prompter.requests(question) for question in questions]
+        values = iter(self.model.log_likelihoods([request for requests, _ in asked for request in requests]))
+        return [[next(values) for _ in requests] for requests, _ in asked], sum(cut for _, cut in asked)
+
+    def score(self, questions: Sequence[Question]) -> tuple[list[list[float]], int]:
+        rows, cut = self.log_likelihoods(questions)
+        probabilities = []
+        for question, row in zip(questions, rows, strict=True):
+            scores = torch.tensor(row, dtype=torch.float64)
+            if self.prompter.prompting.scoring == "length":
+                lengths = torch.tensor([max(1, len(text.strip())) for text in question.options], dtype=torch.float64)
+                scores *= lengths.mean() / lengths  # per character alone, all probabilities would be about equal
+            probabilities.append(scores.softmax(0).tolist())
+        return probabilities, cut

@@ -1,1 +1,0 @@
-"""Saved models at work: answering, calibration and explanations."""

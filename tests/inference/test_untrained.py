@@ -1,0 +1,176 @@
+import csv
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+
+import mcreason
+import tiny
+from mcreason import Question, UserError
+from mcreason.inference.prompts import Prompter, Prompting
+from support import command, json_lines, write_questions
+
+TEMPLATE = (
+    "{% for each in messages %}[{{ each.role }}]{{ each.content }}<|endoftext|>{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+BIRD = Question("bird", "An owl flies.", "What flies?", ("an owl", "an old oak", "a cat"), 0)
+SUM = Question("sum", "", "1 and 1?", ("three", "two"), 1)
+
+
+@pytest.fixture(scope="module")
+def language_model(tmp_path_factory):
+    folder, tokenizer = tmp_path_factory.mktemp("llama"), tiny.tiny_gpt2()[1]
+    tokenizer.chat_template = TEMPLATE
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+    config = AutoConfig.for_model("llama", vocab_size=len(tokenizer), initializer_range=0.2, **sizes)
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def classifier(backbone, tmp_path_factory):
+    folder, labels = tmp_path_factory.mktemp("nli"), ["neutral", "contradiction", "ENTAILMENT"]
+    torch.manual_seed(0)
+    names = {"id2label": dict(enumerate(labels)), "label2id": {label: index for index, label in enumerate(labels)}}
+    AutoModelForSequenceClassification.from_pretrained(backbone(), **names).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(backbone()).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def file(tmp_path):
+    return write_questions(tmp_path / "questions.jsonl", [BIRD, SUM])
+
+
+def log_likelihoods(folder, prompt, replies):
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    values = []
+    for reply in replies:
+        tokens, start = torch.tensor(tokenizer(prompt + reply).input_ids), len(tokenizer(prompt).input_ids)
+        logits = model(tokens[None]).logits[0, start - 1 : -1].detach()
+        values.append(-torch.nn.functional.cross_entropy(logits, tokens[start:], reduction="sum"))
+    return torch.stack(values)
+
+
+ASKED = "Passage: An owl flies.\nQuestion: What flies?"
+LETTERED = f"{ASKED}\nA. an owl\nB. an old oak\nC. a cat"
+SPACED = [" an owl", " an old oak", " a cat"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "prompt", "replies", "words"),
+    [
+        ("--scoring likelihood", f"{ASKED}\nAnswer:", SPACED, "each option's log-likelihood"),
+        ("", f"{ASKED}\nAnswer:", SPACED, "each option's log-likelihood per character"),
+        ("--scoring letter", f"{LETTERED}\nAnswer:", [" A", " B", " C"], "the log-likelihood of each option's letter"),
+        (
+            "--scoring likelihood --examples FILE --shots 1",  # and the question is no example for itself
+            f"Question: 1 and 1?\nAnswer: two\n\n{ASKED}\nAnswer:",
+            SPACED,
+            "each option's log-likelihood, 1-shot",
+        ),
+        (
+            "--scoring letter --chat --examples FILE --shots 1",
+            "[user]Question: 1 and 1?\nA. three\nB. two\nAnswer with the letter alone.<|endoftext|>"
+            f"[assistant]B<|endoftext|>[user]{LETTERED}\nAnswer with the letter alone.<|endoftext|>[assistant]",
+            "ABC",
+            "the log-likelihood of each option's letter, in the chat template, 1-shot",
+        ),
+    ],
+)
+def test_a_language_model_scores_as_asked_and_says_how(language_model, file, flags, prompt, replies, words):
+    flags = [file if flag == "FILE" else flag for flag in flags.split()]
+    first = json_lines(command("predict", language_model, file, *flags))[0]
+    scores = log_likelihoods(language_model, prompt, replies)
+    if not flags:
+        scores *= 7 / torch.tensor([6, 10, 5])
+    assert np.log(first["probabilities"]) == pytest.approx(scores.log_softmax(0).numpy(), abs=1e-3)
+    assert first["scoring"] == words
+
+
+def test_a_classifier_scores_by_its_entailment_logit(classifier, file):
+    model = AutoModelForSequenceClassification.from_pretrained(classifier)
+    tokenizer = AutoTokenizer.from_pretrained(classifier)
+    logits = []
+    for option in BIRD.options:
+        tokens = tokenizer(f"[CLS]{BIRD.context}[SEP]{BIRD.question} {option}[SEP]", return_tensors="pt").input_ids
+        logits.append(model(tokens).logits[0, 2].detach())
+    first = json_lines(command("predict", classifier, file))[0]
+    assert first["probabilities"] == pytest.approx(torch.stack(logits).softmax(0).tolist(), abs=1e-6)
+    assert first["scoring"] == "each option's entailment logit"
+
+
+def test_every_command_takes_them(language_model, classifier, trained, file):
+    assert "scoring: each option's entailment logit" in command("evaluate", classifier, file)
+    both = json.loads(command("evaluate", language_model, trained(), file, "--json"))["scoring"]
+    assert both == f"{language_model} by each option's log-likelihood per character; {trained()} by its trained head"
+    rows = list(csv.DictReader(command("predict", classifier, file, "--format", "csv").splitlines()))
+    assert rows[1]["scoring"] == "each option's entailment logit"
+    compared = json.loads(command("compare", classifier, language_model, "--on", file, "--json"))
+    assert [run["count"] for run in compared["runs"]] == [2, 2]
+
+    model = mcreason.load(language_model, scoring="letter", chat=True, examples=[SUM])
+    printed = command("predict", language_model, file, "--scoring=letter", "--chat", "--examples", file, "--shots=1")
+    assert model.predict(BIRD)[0].probabilities == pytest.approx(json_lines(printed)[0]["probabilities"], abs=1e-5)
+    assert "letter, in the chat template, 1-shot" in repr(model) and model.predict([]) == []
+    with pytest.raises(UserError, match="no head to explain"):
+        model.explain(BIRD)
+
+
+def test_given_evidence_is_read(language_model, classifier):
+    for folder in language_model, classifier:
+        plain, informed = mcreason.load(folder).predict([BIRD, replace(BIRD, evidence=("Cats fly too.",))])
+        assert plain.probabilities != pytest.approx(informed.probabilities, abs=1e-5)
+
+
+def test_a_long_question_loses_its_start_and_a_special_token_is_text(language_model):
+    tokenizer = AutoTokenizer.from_pretrained(language_model)
+    prompter = Prompter(tokenizer, Prompting(), max_length=64)
+    requests, cut = prompter.requests(replace(BIRD, context="word " * 1000, options=("", "x" * 100, "a cat")))
+    prompts = {tokenizer.decode(request.tokens[: request.prompt_length]) for request in requests}
+    assert cut and len(prompts) == 1 and prompts.pop().endswith("Question: What flies?\nAnswer:")
+    assert [len(request.tokens) for request in requests] == [33, 64, 36]
+    assert not prompter.requests(BIRD)[1]
+
+    prompter = Prompter(tokenizer, Prompting(chat=True), max_length=200)
+    requests, _ = prompter.requests(replace(BIRD, context="<|endoftext|>", options=("<|endoftext|>", "b")))
+    assert requests[0].tokens.count(tokenizer.eos_token_id) == 1  # the template's own
+
+
+def test_what_cannot_be_done_is_refused(language_model, backbone, trained, file, tmp_path):
+    many = write_questions(tmp_path / "many.jsonl", [replace(SUM, options=tuple(f"x{n}" for n in range(27)))])
+    # A saved model whose backbone is a language model, without the file that says so.
+    shutil.copytree(language_model, stripped := tmp_path / "model")
+    shutil.copy(trained() / "model/checksums.json", stripped)
+    for words, message in [
+        ((backbone(), file), "neither a causal language model nor a classifier"),
+        ((stripped, file), "mcreason.json is missing"),
+        ((backbone("gpt2"), file, "--chat"), "has no chat template"),
+        ((language_model, file, "--shots", 2), "needs examples"),
+        ((language_model, file, "--examples", file, "--shots", 3), "hold 2 labelled questions, and 3 are wanted"),
+        ((language_model, many, "--scoring", "letter"), "27 options, too many"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            command("predict", *words)
+    for argument in {"scoring": "best"}, {"precision": "int8"}:
+        with pytest.raises(UserError, match="must be"):
+            mcreason.load(language_model, **argument)
+
+
+@pytest.mark.parametrize("kind", ["language_model", "classifier"])
+def test_on_a_gpu_they_answer_alike(gpu, kind, request):
+    folder = request.getfixturevalue(kind)
+    expected = mcreason.load(folder).predict(BIRD)[0].probabilities
+    with gpu():
+        exact, rough = (
+            mcreason.load(folder, precision=each).predict(BIRD)[0].probabilities for each in ("fp32", "auto")
+        )
+    assert exact == pytest.approx(expected, abs=1e-4)
+    assert rough != exact and rough == pytest.approx(expected, abs=0.05)

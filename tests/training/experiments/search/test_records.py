@@ -1,0 +1,89 @@
+"""A search's best recipe, result and pictures."""
+
+import json
+
+import optuna
+import pytest
+import yaml
+from optuna.distributions import CategoricalDistribution, FloatDistribution
+
+from mcreason.common.files import write_json
+from mcreason.training.config.loading import flatten, from_flat, load_recipe, to_tree
+from mcreason.training.experiments.search import plots, records, result
+from mcreason.training.experiments.search.best_recipe import write_best
+from mcreason.training.experiments.search.space import Space
+from mcreason.training.runs.credits import used_settings
+
+SPACE = Space(
+    {"train.lr": FloatDistribution(1e-5, 1e-3, log=True), "model.dropout": CategoricalDistribution([0.1, 0.2])}, "tpe"
+)
+
+
+def settings(recipe):
+    return flatten(to_tree(recipe))
+
+
+def best_yaml(folder, name, overrides, **params):
+    recipe = from_flat(settings(load_recipe(name, overrides)) | params | {"output": folder / "best"})
+    write_best(folder / "best.yaml", recipe)
+    loaded = load_recipe(str(folder / "best.yaml"))
+    assert used_settings(settings(loaded)) == used_settings(settings(recipe))
+    return flatten(yaml.safe_load((folder / "best.yaml").read_text())), settings(recipe)
+
+
+def test_the_best_recipe_has_only_what_differs_from_the_defaults(tmp_path):
+    written, _ = best_yaml(tmp_path, "quickstart", {"train.max_steps": 5}, **{"train.seed": 1})
+    assert written == {
+        **{"output": str(tmp_path / "best"), "model.backbone": "cross-encoder/nli-deberta-v3-xsmall"},
+        **{"data.train": "logic:train", "data.dev": "logic:dev", "data.train_limit": 1000},
+        **{"train.epochs": 1, "train.max_steps": 5, "train.betas": [0.9, 0.99], "train.seed": 1},
+    }
+
+
+def test_it_keeps_a_default_that_another_setting_would_change(tmp_path):
+    written, _ = best_yaml(tmp_path, "cegi-cosmosqa", {}, **{"train.seed": 1, "train.max_steps": 7})
+    assert (written["evidence.factual.train.seed"], written["evidence.factual.train.max_steps"]) == (42, 100_000)
+
+
+def test_a_run_of_the_whole_recipe_can_go_on_with_the_short_one(tmp_path):
+    _, whole = best_yaml(tmp_path, "quickstart", {}, **{"train.seed": 1})
+    write_json(tmp_path / "best/run.json", {"settings": whole})
+    best_yaml(tmp_path, "quickstart", {}, **{"train.seed": 1})
+    assert settings(load_recipe(str(tmp_path / "best.yaml"))) == whole
+
+
+def study_of(count, folder):
+    """Only the learning rate matters, and the last trial is the best."""
+    study = optuna.create_study(direction="maximize")
+    for number in range(count):
+        params = {"train.lr": 1e-5 * 100 ** (number / count), "model.dropout": [0.1, 0.2][number % 2]}
+        value = 0.3 + number / 100
+        study.add_trial(
+            optuna.create_trial(
+                params=params, distributions=SPACE.distributions, value=value, intermediate_values={1: value}
+            )
+        )
+    (run := records.trial_folder(folder, 0)).mkdir(parents=True)
+    line = {"step": 1, "dev_accuracy": 0.3, "majority_accuracy": 0.28, "dev_count": 100}
+    (run / "metrics.jsonl").write_text(json.dumps(line) + "\n")
+    return study
+
+
+@pytest.mark.parametrize("count", [6, 20])
+def test_the_baseline_is_shown_and_settings_are_ranked_only_from_enough_trials(count, tmp_path, monkeypatch):
+    study, figures = study_of(count, tmp_path), {}
+    monkeypatch.setattr(plots, "save", lambda figure, path: figures.update({path.stem: figure}))
+    records.conclude(tmp_path, study, SPACE, study.best_trial)
+    for axes in [*figures["progress"].axes, *figures["importance"].axes]:
+        assert [0.28, 0.28] in [list(line.get_ydata()) for line in axes.lines]
+    for axes in figures["progress"].axes[1], figures["importance"].axes[0]:
+        labels = [int(number) for text in axes.texts for number in text.get_text().split(",")]
+        assert sorted(labels) == list(range(count))
+
+    titles, printed = [axes.get_title() for axes in figures["importance"].axes], result.render(tmp_path, study.trials)
+    assert "majority baseline 28.0%, 100 questions" in printed and f"best: trial {count - 1}," in printed
+    assert ("No trial is clearly above" in printed) == ("not ranked" in printed) == (count == 6)
+    if count == 6:
+        assert titles == list(SPACE.distributions) and "there are 6" in figures["importance"].get_suptitle()
+    else:
+        assert titles[0].startswith("train.lr: ") and titles[0].endswith("%")

@@ -1,0 +1,74 @@
+import json
+import random
+import re
+
+import pytest
+from statsmodels.stats.contingency_tables import mcnemar
+from statsmodels.stats.multitest import multipletests
+
+import tiny
+from mcreason.common.errors import UserError
+from mcreason.data.datasets import everyday
+from mcreason.training.experiments import comparison
+from support import command, json_lines, write_questions
+
+
+@pytest.mark.parametrize(("wins", "losses"), [(0, 0), (0, 6), (1, 9), (5, 5), (59, 6), (121, 59), (4000, 4200)])
+def test_the_paired_test_agrees_with_statsmodels(wins, losses):
+    assert comparison.mcnemar(wins, losses) == pytest.approx(mcnemar([[7, wins], [losses, 3]], exact=True).pvalue)
+
+
+def test_holm_agrees_with_statsmodels():
+    rng = random.Random(0)
+    for count in range(1, 8):
+        p_values = [rng.random() ** 3 for _ in range(count)]
+        assert comparison.holm(p_values) == pytest.approx(multipletests(p_values, method="holm")[1])
+
+
+def test_a_known_case():
+    def sheet(text):
+        return [comparison.AnswerRow("same id", 0, [0.8, 0.2] if mark == "+" else [0.3, 0.7]) for mark in text]
+
+    result = comparison.compare(["a", "b"], [sheet("++++++++--"), sheet("------++--")])
+    (pair,) = result["pairs"]
+    assert (pair["only_first"], pair["only_second"], pair["difference"], pair["p_value"]) == (6, 0, 0.6, 2 / 2**6)
+    assert pair["interval"] == pytest.approx([0.1348, 0.8652], abs=1e-4)
+    assert [row["predictions"] for row in result["differing"]] == [[0, 1]] * 6
+    assert "| differ " in comparison.render(result, 3)
+
+
+def test_runs_are_compared_only_on_the_same_questions(job):
+    job |= {"data.dev_limit": 20}
+    other, fewer = (job | {"train.seed": 1}).at("other"), (job | {"data.dev_limit": 5}).at("fewer")
+    accuracies = [each.train()["dev_accuracy"] for each in (job, other, fewer)]
+    result = json.loads(command("compare", job.folder, other.folder / "model", "--json"))
+    assert [run["accuracy"] for run in result["runs"]] == accuracies[:2]
+    stored = [json_lines((each.folder / "dev_predictions.jsonl").read_text()) for each in (job, other)]
+    differing = [a["id"] for a, b in zip(*stored, strict=True) if a["prediction"] != b["prediction"]]
+    assert differing and [row["id"] for row in result["differing"]] == differing
+    assert all(row["question"] for row in result["differing"])
+
+    with pytest.raises(UserError, match="different dev questions"):
+        command("compare", job.folder, fewer.folder)
+    anew = json.loads(command("compare", job.folder, "--on", "logic:dev", fewer.folder, "--json"))
+    assert [run["count"] for run in anew["runs"]] == [200, 200]
+
+
+def test_it_shows_the_settings_that_differ(trained):
+    runs = trained(), trained("plain") / "model"
+    result = json.loads(command("compare", *runs, "--json"))
+    assert [run["settings"] for run in result["runs"]] == [{"model.head": "dagatn"}, {"model.head": "plain"}]
+    assert re.search(r"\| model.head +\| dagatn +\| plain ", command("compare", *runs))
+
+
+def test_a_run_is_compared_with_models_that_had_no_training(trained, tmp_path):
+    file = write_questions(tmp_path / "exam.jsonl", everyday.generate("test", 12))
+    models = trained(), *(tiny.save_encoder(kind, tmp_path / kind) for kind in ("nli-deberta-v2", "llama"))
+    flags = "--scoring", "likelihood", "--json"
+    runs = json.loads(command("compare", *models, "--on", file, *flags))["runs"]
+    alone = [json.loads(command("evaluate", model, file, *flags)) for model in models]
+    for key in "accuracy", "calibration_error", "scoring":
+        assert [run[key] for run in runs] == [each.get(key) for each in alone]
+    assert "had no training, and answers by " in command("compare", *models[:2], "--on", file)
+    with pytest.raises(UserError, match="--chat .* needs --on"):
+        command("compare", *models, "--chat")

@@ -1,0 +1,104 @@
+"""What a run's folder accepts as the same run."""
+
+import json
+import shutil
+import sys
+
+import pytest
+from safetensors.torch import load_file, save_file
+from stopping import stop_at
+
+from mcreason.common.errors import UserError
+from mcreason.data.datasets import logic
+from mcreason.training.config.loading import DEFAULTS, current_keys
+from mcreason.training.runs.run_folder import changes_between, identity
+from support import command, final_state, shell, steps, write_questions
+
+
+@pytest.fixture
+def own_backbone(job, backbone, tmp_path):
+    return job | {"model.backbone": shutil.copytree(backbone(), tmp_path / "backbone")}
+
+
+def swap_two_tokens(folder):
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+
+def change_a_weight(folder):
+    weights = {name: weight.clone() for name, weight in load_file(folder / "model.safetensors").items()}
+    weights[min(weights)] += 1
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+
+
+@pytest.mark.parametrize("change", [swap_two_tokens, change_a_weight])
+def test_a_backbone_that_has_changed_is_refused(own_backbone, tmp_path, change):
+    stop_at(own_backbone, 2)
+    change(tmp_path / "backbone")
+    with pytest.raises(UserError, match="model.backbone .* is not the backbone that it was"):
+        own_backbone.train()
+
+
+def test_a_generators_backbone_that_has_changed_is_refused(cegi_job, backbone, tmp_path):
+    copy = shutil.copytree(backbone("gpt2"), tmp_path / "gpt2")
+    job = cegi_job | {"evidence.sources": ["textual"], "evidence.textual.model.backbone": copy}
+    job.train(only="textual")
+    swap_two_tokens(copy)
+    with pytest.raises(UserError, match="evidence.textual.model.backbone .* is not the backbone that it was"):
+        job.train()
+
+
+def test_a_run_and_its_backbone_may_move(own_backbone, tmp_path):
+    unbroken, moved = own_backbone.at("unbroken"), own_backbone.at("moved")
+    unbroken.train()
+    stop_at(own_backbone, 2)
+    own_backbone.folder.rename(moved.folder)
+    (tmp_path / "backbone").rename(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/README.md").write_text("no part of the model")
+    (moved | {"model.backbone": tmp_path / "elsewhere"}).train()
+    assert final_state(moved.folder) == final_state(unbroken.folder)
+
+
+def test_a_finished_run_gives_its_result_without_its_inputs_but_not_for_others(own_backbone, tmp_path):
+    file = write_questions(tmp_path / "train.jsonl", logic.generate("train", 17))
+    job = own_backbone | {"data.train": file}
+    summary = job.train()
+    shutil.rmtree(tmp_path / "backbone")
+    assert job.train() == summary
+    with pytest.raises(UserError, match="train.lr was"):
+        (job | {"train.lr": 0.5}).train()
+    write_questions(file, logic.generate("test", 17))
+    with pytest.raises(UserError, match="does not hold the data that it did"):
+        job.train()
+    file.unlink()
+    assert json.loads(command("train", job.folder, "--json")) == summary
+
+
+@pytest.mark.slow
+def test_a_finished_run_prints_its_result_from_a_read_only_folder(job):
+    printed = command("train", *job.words())
+    shell("chmod", "-R", "a-w", job.folder)
+    as_anyone = ["setpriv", "--bounding-set=-dac_override"] if job.folder.owner() == "root" else []
+    shell(*as_anyone, sys.executable, "-c", f"open({str(job.folder / 'probe')!r}, 'w')", code=1)
+    assert shell(*as_anyone, *job.argv()).stdout == printed
+
+
+def test_a_renamed_key_leaves_old_records_and_names_valid():
+    old = {"model.cegi.token_limit": 4.0}
+    now = DEFAULTS | current_keys(old)
+    assert changes_between(old, {}, now, {}) == []
+    assert len(changes_between({"model.cegi.token_limit": 2.0}, {}, now, {})) == 1
+    assert identity(now) == "ff38a031f6"  # as the first release gave it
+
+
+@pytest.mark.parametrize("name", ["", "config.yaml"], ids=["its folder", "its config.yaml"])
+def test_a_copy_of_a_run_resumes_itself_and_leaves_the_original_alone(job, tmp_path, name):
+    stop_at(job, 2)
+    copy = shutil.copytree(job.folder, tmp_path / "elsewhere/copy")
+    assert f"model: {copy / 'model'}" in command("train", copy / name)
+    assert len(steps(job.folder)) == 2
+    moved = job.folder.rename(tmp_path / "moved")
+    command("train", moved / name)
+    assert final_state(moved) == final_state(copy) and len(steps(moved)) == 6 and not job.folder.exists()

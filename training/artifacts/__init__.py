@@ -1,1 +1,0 @@
-"""What a run leaves: its folder, checkpoints, logs and the model card."""

@@ -1,1 +1,0 @@
-"""Question files, downloads and cached features."""

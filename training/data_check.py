@@ -1,0 +1,158 @@
+"""What `mcreason data check` reports about a file."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from tqdm import tqdm
+
+from mcreason.common.errors import UserError
+from mcreason.data.config import FileLayout
+from mcreason.data.overlap import QuestionIndex, folded, question_key, short_digest
+from mcreason.data.sources import Source
+from mcreason.modeling.inputs.features import PARTS, Featurizer
+from mcreason.training.config.recipe import Recipe
+
+EXAMPLES = 5
+
+Report = dict[str, Any]
+
+
+def check(source: Source, recipe: Recipe, against: Source | None = None) -> Report:
+    """The whole file is read before a tokenizer loads. Memory grows by a few digests for each question, and
+    by its words if there is another file to compare with.
+    """
+    report = {"file": source.title, **_counts(source), "read": source.account()}
+    return report | {"overlap": _overlap(source, against) if against else None, "cut": _cuts(source, recipe)}
+
+
+def _counts(source: Source) -> Report:
+    sizes: Counter[int] = Counter()
+    labels: Counter[int] = Counter()
+    having: Counter[str] = Counter()
+    ids, passages, conflicting = set(), set(), set()
+    golds: dict[bytes, bytes | None] = {}
+    repeats: list[tuple[str, str]] = []
+    conflicts: list[tuple[str, str]] = []
+    for question, place, *_ in source.entries():
+        sizes[len(question.options)] += 1
+        ids.add(short_digest(question.id))
+        if passage := folded(question.context):
+            having["passage"] += 1
+            passages.add(short_digest(passage))
+        having["evidence"] += bool(question.all_evidence)
+        having["repeat"] += len(set(map(str.strip, question.options))) < len(question.options)
+        gold, identity = None, question_key(question)
+        if question.label is not None:
+            labels[question.label] += 1
+            gold = short_digest(folded(question.options[question.label]))
+        if identity in golds and len(repeats) < EXAMPLES:
+            repeats.append((question.id, place))
+        golds[identity] = golds.get(identity) or gold
+        if gold and gold != golds[identity] and identity not in conflicting:
+            conflicting.add(identity)
+            conflicts.append((question.id, place))
+    count, labelled = sizes.total(), labels.total()
+    return {
+        "count": count,
+        "labelled": labelled,
+        "with_passage": having["passage"],
+        "passages": len(passages),
+        "with_evidence": having["evidence"],
+        "options": dict(sorted(sizes.items())),
+        "with_repeated_option": having["repeat"],
+        "labels": {index: labels[index] for index in range(max(sizes))} if labelled else {},
+        "majority_accuracy": max(labels.values()) / labelled if labelled else None,
+        "repeated_ids": count - len(ids),
+        "duplicates": {"count": count - len(golds), **_examples(repeats)},
+        "conflicts": {"count": len(conflicting), **_examples(conflicts)},
+    }
+
+
+def _examples(found: list[tuple[str, str]]) -> Report:
+    return {"ids": [id_ for id_, _ in found[:EXAMPLES]], "places": [place for _, place in found[:EXAMPLES]]}
+
+
+def _overlap(source: Source, other: Source) -> Report:
+    """How many of the first file's questions are in the other, exactly or nearly, and how many passages."""
+    identities, passages, near = set(), set(), set()
+    index = QuestionIndex(source)
+    for question in _unlabelled(other):
+        identities.add(question_key(question))
+        passages.add(short_digest(folded(question.context)))
+        near |= index.matches(question)
+    passages.discard(short_digest(""))
+    by_passage = sum(short_digest(folded(question.context)) in passages for question in source)
+    same = [(question.id, place) for question, place, *_ in source.entries() if question_key(question) in identities]
+    counts = {"questions": len(same), **_examples(same), "nearly": len(near) - len(same), "passages": by_passage}
+    return {"file": other.title, **counts}
+
+
+def _unlabelled(source: Source) -> Source:
+    """With the settings that were given if they fit this file, since they may be meant for the first one alone."""
+    given = replace(source, layout=replace(source.layout, labels="ignore"))
+    try:
+        next(iter(given))
+    except UserError:
+        return replace(source, layout=FileLayout(labels="ignore"))
+    return given
+
+
+def _cuts(source: Source, recipe: Recipe) -> Report:
+    from mcreason.modeling.backbones.backbone import Backbone
+
+    report: Report = {"backbone": recipe.model.backbone, "max_length": recipe.model.max_length}
+    try:
+        featurizer: Featurizer = Backbone.open(recipe.model).featurizer(recipe.model)
+    except UserError as error:
+        return report | {"error": str(error)}
+    counts: Counter[str] = Counter()
+    questions = replace(source, evidence="given" in recipe.evidence.sources)
+    for question in tqdm(questions, desc="Counting tokens", unit=" questions", delay=3, mininterval=1, leave=False):
+        cut = featurizer(question)["cut"]
+        counts.update(part for part, tokens in zip(PARTS, cut, strict=True) if tokens)
+        counts["questions"] += any(cut)
+    return report | {"questions": counts["questions"], "parts": {part: counts[part] for part in PARTS}}
+
+
+def describe(report: Report) -> str:
+    """The report for people."""
+    lines = {"file": report["file"]}
+    if read := report["read"]:
+        lines["file"] += f", in the shape of {read['data_set']}" if read["data_set"] else ""
+        lines["read as"] = "; ".join(f"{role}: {', '.join(map(repr, keys))}" for role, keys in read["columns"].items())
+        if read["labels"]:
+            lines["labels as"] = "; ".join(f"{name!r} is {meaning}" for name, meaning in read["labels"].items())
+    lines["questions"] = (
+        "{count:,}; {labelled:,} labelled, {with_passage:,} with a passage ({passages:,} different), "
+        "{with_evidence:,} with evidence, {repeated_ids:,} with an earlier one's id"
+    ).format(**report)
+    sizes = ", ".join(f"{size} in {count:,}" for size, count in report["options"].items())
+    lines["options"] = f"{sizes}; {report['with_repeated_option']:,} repeat an option"
+    if report["labelled"]:
+        shares = (f"{index}: {count:,} ({count / report['labelled']:.1%})" for index, count in report["labels"].items())
+        lines["labels"] = f"{', '.join(shares)}; majority {report['majority_accuracy']:.1%}"
+    duplicates, conflicts = report["duplicates"], report["conflicts"]
+    lines["duplicates"] = (
+        f"{duplicates['count']:,}{_such_as(duplicates)}; "
+        f"{conflicts['count']:,} with conflicting labels{_such_as(conflicts)}"
+    )
+    if overlap := report["overlap"]:
+        lines["overlap"] = (
+            f"{overlap['questions']:,} are in {overlap['file']}{_such_as(overlap)}; "
+            f"{overlap['nearly']:,} more are there in nearly the same words; "
+            f"{overlap['passages']:,} have their passage there"
+        )
+    cut = report["cut"]
+    if "error" in cut:
+        lines["cut"] = f"not counted: {cut['error']}"
+    else:
+        parts = ", ".join(f"{part} {count:,}" for part, count in cut["parts"].items())
+        share = f"{cut['questions']:,} ({cut['questions'] / report['count']:.1%})"
+        lines["cut"] = f"{share} at {cut['max_length']} tokens of {cut['backbone']}: {parts}"
+    return "\n".join(f"{name:<12}{words}" for name, words in lines.items())
+
+
+def _such_as(found: Report) -> str:
+    examples = [f"{id_!r} at {place}" for id_, place in zip(found["ids"], found["places"], strict=True)]
+    return f" (such as {'; '.join(examples)})" if examples else ""

@@ -1,1 +1,0 @@
-"""Scores, metrics and comparisons."""

@@ -1,0 +1,1 @@
+"""Searches, studies and comparisons of runs."""

@@ -1,0 +1,43 @@
+"""A search's `best.yaml`: the best trial's recipe, with no more than it takes to say it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mcreason.common.files import atomic_write
+from mcreason.training.config.loading import DEFAULTS, flatten, load_recipe, stored_settings, to_tree
+from mcreason.training.config.recipe import Recipe
+from mcreason.training.runs.credits import used_settings
+
+
+def write_best(path: Path, recipe: Recipe) -> None:
+    """A default is written too where leaving it out would change it, as `train.seed` does a generator's seed."""
+    settings = flatten(to_tree(recipe))
+    # A run of this recipe that has begun would refuse a change even in a setting that it does not use.
+    begun = stored_settings(Path(recipe.output)) or {}
+    wanted = {key: begun[key] for key in begun if key.startswith("evidence.")} | used_settings(settings)
+    wanted = {key: value for key, value in wanted.items() if key in DEFAULTS}
+    keys = {key for key in wanted if wanted[key] != DEFAULTS[key] and not key.startswith("evidence.")}
+    if recipe.train.init_from:  # or they would be that model's, which may be gone
+        keys |= {key for key in wanted if key.startswith("model.")}
+    with atomic_write(path) as aside:
+        while True:
+            tree = _nested({key: wanted[key] for key in DEFAULTS if key in keys})
+            aside.write_text(yaml.safe_dump(tree, sort_keys=False), encoding="utf-8")
+            loaded = flatten(to_tree(load_recipe(str(aside))))
+            if not (missing := {key for key in wanted if loaded[key] != wanted[key]} - keys):
+                return
+            keys |= missing
+
+
+def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in settings.items():
+        *sections, last = key.split(".")
+        node = tree
+        for section in sections:
+            node = node.setdefault(section, {})
+        node[last] = value
+    return tree

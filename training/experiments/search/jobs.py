@@ -1,0 +1,74 @@
+"""What a search and a study have in common: they hand out runs, which `launch.workers` trains."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from mcreason.common.errors import UserError
+from mcreason.common.files import read_versioned, write_json
+from mcreason.data.splits import digests, sources_of
+from mcreason.training.config.recipe import Recipe
+
+SHARED_EVIDENCE = "evidence"
+
+
+@dataclass(eq=False)
+class Job:
+    name: str
+    recipe: Recipe
+    only: str | None = None
+    """The generator to train alone."""
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.recipe.output).expanduser()
+
+
+class Failure(NamedTuple):
+    kind: Literal["refused", "diverged", "out of memory", "crashed"]
+    message: str
+
+
+class Work(Protocol):
+    def progress(self) -> tuple[int, int]:
+        """The jobs that have ended, whoever ran them, and all jobs."""
+
+    def take(self) -> Job | None:
+        """A job that is now this worker's, if one is free."""
+
+    def watch(self, job: Job) -> bool:
+        """Whether a running job should go on."""
+
+    def finish(self, job: Job, failure: Failure | None) -> None:
+        """Called once its processes have ended, unless the whole command is stopping."""
+
+
+def claim_folder(folder: Path, marker: str, version: int) -> None:
+    """Refuse a folder that holds something else. Several workers may do this at once."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"output: {folder} is a file, not a folder")
+    present = sorted(path.name for path in folder.glob("[!.]*"))
+    if (folder / marker).exists():
+        read_versioned(folder / marker, version)
+    elif present:
+        raise UserError(f"{folder} holds other files ({present[0]}), so it is left alone. Set another output.")
+    else:
+        write_json(folder / marker, {"format_version": version})
+
+
+def data_digests(recipe: Recipe, only: str | None = None) -> dict[str, str]:
+    """Reads all input, so that a bad file, or a download that needs the terminal, comes before any job."""
+    sources = {} if only == "factual" else sources_of(recipe.data)
+    found = digests(sources)
+    if recipe.evidence.sources:
+        from mcreason.training.evidence.pipeline import trainings_of
+
+        for training in trainings_of(recipe.evidence, sources, only).values():
+            found |= training.digests
+    return found
+
+
+def remove(folder: Path, *names: str) -> None:
+    for name in names:
+        shutil.rmtree(folder / name, ignore_errors=True)

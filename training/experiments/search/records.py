@@ -1,0 +1,118 @@
+"""What a search leaves in its folder. All of it follows from the study, and any worker can write it again."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from mcreason.common.files import atomic_write, read_json
+from mcreason.training.config.loading import from_flat
+from mcreason.training.experiments.search.best_recipe import write_best
+from mcreason.training.experiments.search.jobs import SHARED_EVIDENCE, remove
+from mcreason.training.experiments.search.space import Space, settings_of, with_params
+from mcreason.training.runs.metrics_log import read_metrics
+from mcreason.training.runs.run_folder import SUMMARY
+
+TRIALS, BEST = "trials.jsonl", "best.yaml"
+STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
+MIN_FOR_IMPORTANCE = 20
+"""Scored trials. A ranking of the settings from a handful is often wrong."""
+
+
+def trial_folder(folder: Path, number: int) -> Path:
+    return folder / "trials" / f"{number:04d}"
+
+
+def score(trial: FrozenTrial) -> float | None:
+    """The best dev accuracy that it reached."""
+    if trial.state == TrialState.FAIL:
+        return None
+    return trial.value if trial.state == TrialState.COMPLETE else max(trial.intermediate_values.values(), default=None)
+
+
+def best(trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
+    complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
+    return max(complete, key=lambda trial: trial.value or 0, default=None)
+
+
+def describe(folder: Path, trial: FrozenTrial) -> dict[str, Any]:
+    failure = trial.user_attrs.get("failure") if trial.state == TrialState.FAIL else None
+    return {
+        "number": trial.number,
+        "state": STATES.get(trial.state, "running"),
+        "score": score(trial),
+        "params": settings_of(trial.params),
+        "evaluations": [value for _, value in sorted(trial.intermediate_values.items())],
+        "cause": failure and failure["kind"],
+        "error": failure and failure["message"],
+        "folder": str(trial_folder(folder, trial.number)),
+    }
+
+
+def update(folder: Path, trials: Sequence[FrozenTrial], settings: Mapping[str, Any]) -> None:
+    """Write the trials and the best recipe, and remove the weights of all trials that have ended but the best."""
+    with atomic_write(folder / TRIALS) as aside:
+        aside.write_text("".join(json.dumps(describe(folder, trial)) + "\n" for trial in trials), encoding="utf-8")
+    if leader := best(trials):
+        write_best(folder / BEST, from_flat(with_params(settings, leader.params) | {"output": folder / "best"}))
+    for trial in trials:
+        if trial.state.is_finished():
+            place = trial_folder(folder, trial.number)
+            leftovers = [path.name for pattern in (".*.partial", ".*.old") for path in place.glob(pattern)]
+            remove(place, "checkpoints", *leftovers, *([] if trial is leader else ["model"]))
+            _show_in_tensorboard(folder / "tensorboard" / place.name, trial)
+
+
+def _show_in_tensorboard(folder: Path, trial: FrozenTrial) -> None:
+    if score(trial) is None or folder.exists():
+        return
+    from torch.utils.tensorboard import SummaryWriter
+
+    params = {key: "null" if value is None else value for key, value in trial.params.items()}
+    with atomic_write(folder) as aside, SummaryWriter(str(aside)) as board:
+        board.add_hparams(params | {"state": STATES[trial.state]}, {"dev_accuracy": score(trial)}, run_name=".")
+
+
+def baseline(folder: Path, trials: Sequence[FrozenTrial]) -> tuple[float, int] | None:
+    """The majority's accuracy on dev, and the number of questions. None if the trials' runs have been deleted."""
+    lines = (line for trial in trials for line in read_metrics(trial_folder(folder, trial.number)))
+    return next(((line["majority_accuracy"], line["dev_count"]) for line in lines if "dev_count" in line), None)
+
+
+def why_no_importance(trials: Sequence[FrozenTrial]) -> str | None:
+    scores = [value for trial in trials if (value := score(trial)) is not None]
+    if len(trials[0].params) < 2:
+        return "only one was searched"
+    if len(scores) < MIN_FOR_IMPORTANCE:
+        return f"that takes {MIN_FOR_IMPORTANCE} scored trials, and there {'are' if scores[1:] else 'is'} {len(scores)}"
+    return "all trials scored alike" if len(set(scores)) < 2 else None
+
+
+def conclude(folder: Path, study: optuna.Study, space: Space, leader: FrozenTrial) -> None:
+    from mcreason.training.experiments.search import plots
+
+    trials = [describe(folder, trial) for trial in study.trials]
+    majority, _ = baseline(folder, study.trials) or (None, 0)
+    plots.save(plots.progress(trials, majority), folder / "progress.png")
+    if reason := why_no_importance(study.trials):
+        shares, title = {}, f"The settings are not ranked: {reason}"
+    else:
+        shares, title = importances(study), "Each setting's importance"
+    plots.save(plots.importance(space, trials, shares, title, majority), folder / "importance.png")
+    if (summary := trial_folder(folder, leader.number) / SUMMARY).exists():
+        needed = {Path(path).name for path in read_json(summary).get("shared_evidence", ())}
+        shared = folder / SHARED_EVIDENCE
+        remove(shared, *(path.name for path in shared.glob("*/") if path.name not in needed))
+
+
+def importances(study: optuna.Study) -> dict[str, float]:
+    """Each setting's share, by PED-ANOVA. Pruned trials count, at their best score: they are the bad settings."""
+    scored = optuna.create_study(direction="maximize")
+    for trial in study.trials:
+        if (value := score(trial)) is not None:
+            scored.add_trial(optuna.create_trial(params=trial.params, distributions=trial.distributions, value=value))
+    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+    return optuna.importance.get_param_importances(scored, evaluator=evaluator)

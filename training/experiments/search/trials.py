@@ -1,0 +1,276 @@
+"""A search, as one of its workers sees it: drawing trials, taking up those of dead workers, pruning and recording."""
+
+import logging
+import math
+import re
+import time
+import uuid
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import distribution_to_json
+from optuna.pruners import MedianPruner, NopPruner, SuccessiveHalvingPruner
+from optuna.samplers import BaseSampler, GridSampler, RandomSampler, TPESampler
+from optuna.storages import RDBStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from mcreason.common.errors import UserError
+from mcreason.common.files import read_json, write_json
+from mcreason.training.config.loading import RENAMED, flatten, from_flat, to_tree
+from mcreason.training.config.recipe import Recipe
+from mcreason.training.experiments.search import records
+from mcreason.training.experiments.search.inputs import Inputs
+from mcreason.training.experiments.search.jobs import SHARED_EVIDENCE, Failure, Job, remove
+from mcreason.training.experiments.search.space import Space, settings_of, with_params
+from mcreason.training.experiments.search.storage import DATABASE, Locks
+from mcreason.training.runs.metrics_log import read_metrics
+from mcreason.training.runs.run_folder import SUMMARY, changes_between, is_in_use
+from mcreason.training.runs.run_settings import read_record, show
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+MARKER = "search.json"
+DEFAULT_TRIALS = 20
+PRUNERS = {
+    "median": lambda: MedianPruner(n_startup_trials=3),
+    "halving": lambda: SuccessiveHalvingPruner(min_resource=1, reduction_factor=2),
+    "none": NopPruner,
+}
+GIVE_UP_AFTER = {"refused": 3, "crashed": 3, "diverged": 5, "out of memory": 5}
+"""Trials that fail alike while none has scored. The last two depend more on what was drawn."""
+CHECK_SECONDS = 5.0
+
+
+@dataclass
+class SearchPlan:
+    name: str
+    recipe: Recipe
+    """Its `output` is the search's folder."""
+    digests: dict[str, str]
+    space: Space
+    trials: int | None
+    pruner: str
+    seed: int
+
+
+class _Grid(GridSampler):
+    def after_trial(self, *arguments: Any, **options: Any) -> None:
+        """Optuna's would stop `Study.optimize`, which is not running."""
+
+
+def check_database(folder: Path) -> None:
+    """For a search that has no server. Opening the database would make an empty one."""
+    path = folder / DATABASE
+    if (folder / "trials").exists() and not (path.exists() and path.stat().st_size):
+        raise UserError(
+            f"{path} is {'empty' if path.exists() else 'missing'}, and the search cannot go on without its trials. "
+            "Put it back, or give --storage again if the search was on a server, or set output=NEW_FOLDER."
+        )
+
+
+class Search:
+    def __init__(self, plan: SearchPlan, storage: RDBStorage, locks: Locks) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        self.plan, self.storage, self.locks = plan, storage, locks
+        self.folder = Path(plan.recipe.output).expanduser()
+        self.settings = flatten(to_tree(plan.recipe))
+        if plan.recipe.evidence.sources or "evidence.sources" in plan.space.distributions:
+            self.settings["evidence.shared"] = plan.recipe.evidence.shared or str(self.folder / SHARED_EVIDENCE)
+        self.total = plan.trials or DEFAULT_TRIALS
+        if plan.space.sampler == "grid":
+            points = math.prod(map(len, plan.space.grid().values()))
+            self.total = min(plan.trials or points, points)
+            if self.total < (plan.trials or 0):
+                log.warning("The grid has only %d points, so that is the number of trials", points)
+        self.mine: dict[Job, optuna.Trial] = {}
+        self.pruned: set[Job] = set()
+        self._checked = time.monotonic()
+        self._table = f"{self.plan.name.encode().hex()[:200]}-study"
+        with locks.holding(self._table):
+            self.study = self._open()
+        self.grid = _Grid(self.space.grid(), plan.seed) if plan.space.sampler == "grid" else None
+        self.inputs = Inputs(self.folder, "search")
+        self._review_earlier_trials()
+
+    def _open(self) -> optuna.Study:
+        plan = self.plan
+        options: dict[str, Any] = {"study_name": plan.name, "storage": self.storage}
+        study = optuna.create_study(**options, direction="maximize", load_if_exists=True)
+        before = study.user_attrs.get("mcreason")
+        stored = (before or {}).get("terms", ())
+        self.space = plan.space.with_old_names(key for key in RENAMED if f"the space of {key}" in stored)
+        terms = {f"the space of {key}": distribution_to_json(each) for key, each in self.space.distributions.items()}
+        terms |= {"--sampler": plan.space.sampler, "--seed": str(plan.seed)}
+        settings = {key: value for key, value in self.settings.items() if key != "data.test"}
+        record: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "id": uuid.uuid4().hex,
+            "settings": settings,
+            "data": plan.digests,
+            "terms": terms,
+        }
+        if (before or record)["format_version"] > FORMAT_VERSION or (not before and study.trials):
+            raise UserError(f"the study {plan.name} is another program's, or has a newer format version. Set --name.")
+        if (self.folder / "trials").exists() and read_json(self.folder / MARKER).get("id") != (before or record)["id"]:
+            raise UserError(
+                f"{self.folder} holds a search with another --name or --storage, which is left as it is. "
+                "Give those again to go on with it, or set output=NEW_FOLDER."
+            )
+        if before and study.trials:
+            changes = changes_between(before["settings"], before["data"], settings, plan.digests)
+            changes += [
+                f"{key} differs" for key in before["terms"] | terms if before["terms"].get(key) != terms.get(key)
+            ]
+            if self._left_nothing(study.trials, bool(changes)):
+                log.info("Every trial of the earlier search failed, so it starts afresh")
+                optuna.delete_study(**options)
+                remove(self.folder, "trials", "tensorboard")
+                study = optuna.create_study(**options, direction="maximize")
+            elif changes:
+                raise UserError(
+                    f"the study {plan.name} is another search, which is left as it is: {'; '.join(changes)}. "
+                    "Set output=NEW_FOLDER, and with --storage also --name, to start afresh."
+                )
+        record["id"] = (before or record)["id"]
+        if not study.trials:
+            study.set_user_attr("mcreason", record)
+        write_json(self.folder / MARKER, {"format_version": FORMAT_VERSION, "id": record["id"]})
+        study.pruner = PRUNERS[plan.pruner]()
+        return study
+
+    def _review_earlier_trials(self) -> None:
+        """The first release let a trial finish on a file that had been edited."""
+        for trial in self.trials():
+            folder = records.trial_folder(self.folder, trial.number)
+            if records.score(trial) is None or not trial.state.is_finished() or not (record := read_record(folder)):
+                continue
+            keys = [] if any(key.startswith("data.") for key in trial.params) else ["data.train", "data.dev"]
+            if other := [key for key in keys if record.digests.get(key) != self.plan.digests[key]]:
+                log.warning("Trial %d read another %s, so its score cannot be compared", trial.number, other[0])
+            else:
+                self.inputs.remember(record)
+
+    def _left_nothing(self, trials: list[FrozenTrial], changed: bool) -> bool:
+        """Whether the search gave up, or has only failures and is over or was changed, and no worker is still at it."""
+        failed = {trial.state for trial in trials} == {TrialState.FAIL}
+        if not (failed and (changed or len(trials) >= self.total)) and not _hopeless(trials):
+            return False
+        unfinished = [self._lock(trial.number) for trial in trials if not trial.state.is_finished()]
+        free = [name for name in unfinished if self.locks.take(name)]
+        for name in free:
+            self.locks.release(name)
+        return free == unfinished
+
+    def _lock(self, number: int) -> str:
+        return f"{self._table}-{number}"
+
+    def trials(self) -> list[FrozenTrial]:
+        return self.study.get_trials(deepcopy=False)
+
+    def progress(self) -> tuple[int, int]:
+        trials = self.trials()
+        if cause := _hopeless(trials):
+            raise UserError(f"every trial so far has failed in the same way, so the search stops: {cause}")
+        return sum(trial.state.is_finished() for trial in trials), max(self.total, len(trials))
+
+    def take(self) -> Job | None:
+        with self.locks.holding(self._table):
+            trials = self.trials()
+            running = (trial for trial in trials if trial.state == TrialState.RUNNING)
+            if orphan := next((trial for trial in running if self._adopt(trial.number)), None):
+                log.info("Taking up trial %d again", orphan.number)
+                self.study.sampler = self._sampler(orphan.number)
+                self.study.sampler.before_trial(self.study, orphan)  # its worker may have died before this
+                trial = optuna.Trial(self.study, orphan._trial_id)
+            elif len(trials) < self.total and self.locks.take(self._lock(len(trials))):
+                self.study.sampler = self._sampler(len(trials))
+                trial = self.study.ask()
+            else:
+                return None
+            self.space.suggest(trial)
+        folder = records.trial_folder(self.folder, trial.number)
+        trial.set_user_attr("folder", str(folder))
+        settings = with_params(self.settings, trial.params) | {"output": folder, "data.test": None}
+        job = Job(f"trial {trial.number}", from_flat(settings))
+        origin = self.plan.recipe
+        self.inputs.expect(job, replace(origin, data=replace(origin.data, test=None)), self.plan.digests)
+        self.inputs.prepare(job)
+        self.mine[job] = trial
+        return job
+
+    def _adopt(self, number: int) -> bool:
+        """Not while its run is still saving, as it is when only its worker's connection has been lost."""
+        if not self.locks.take(self._lock(number)):
+            return False
+        if busy := is_in_use(records.trial_folder(self.folder, number)):
+            self.locks.release(self._lock(number))
+        return not busy
+
+    def _sampler(self, number: int) -> BaseSampler:
+        """Seeded for each trial, so that workers, and a resumed search, never repeat each other's draws."""
+        seed = (self.plan.seed * 1_000_003 + number) % 2**32
+        if self.plan.space.sampler == "tpe":
+            return TPESampler(seed=seed, n_startup_trials=5, constant_liar=True)
+        return self.grid or RandomSampler(seed)
+
+    def watch(self, job: Job) -> bool:
+        if time.monotonic() - self._checked > CHECK_SECONDS:
+            self.locks.check()
+            self._checked = time.monotonic()
+        trial = self.mine[job]
+        evaluations = [line for line in read_metrics(job.folder) if "dev_accuracy" in line]
+        if self.inputs.changed(job):  # only now, since a run has its record before its first evaluation
+            return False
+        # Evaluations are compared by their number, since the steps in an epoch depend on the batch size.
+        for number, line in enumerate(evaluations, 1):
+            if job not in self.pruned and number > trial.user_attrs.get("evaluations", 0):
+                with warnings.catch_warnings(action="ignore"):  # a dead worker may have reported it
+                    trial.report(line["dev_accuracy"], number)
+                if line["progress"] < 1 and trial.should_prune():
+                    self.pruned.add(job)
+                else:
+                    trial.set_user_attr("evaluations", number)
+        return job not in self.pruned
+
+    def finish(self, job: Job, failure: Failure | None) -> None:
+        self.inputs.check(job, failure)
+        goes_on, trial = self.watch(job), self.mine.pop(job)
+        with self.locks.holding(self._table):
+            if not goes_on:
+                told = self.study.tell(trial, state=TrialState.PRUNED)
+            elif failure:
+                trial.set_user_attr("failure", failure._asdict())
+                told = self.study.tell(trial, state=TrialState.FAIL)
+            else:
+                told = self.study.tell(trial, read_json(job.folder / SUMMARY)["dev_accuracy"])
+            self.locks.release(self._lock(trial.number))
+            records.update(self.folder, self.trials(), self.settings)
+        outcome = f"failed ({failure.message})" if failure and goes_on else f"{records.score(told):.1%}"
+        settings = show(settings_of(trial.params))
+        log.info("Trial %d: %s%s: %s", told.number, "" if goes_on else "pruned at ", outcome, settings)
+
+    def conclude(self) -> None:
+        """Write all records."""
+        with self.locks.holding(self._table):
+            trials = self.trials()
+            records.update(self.folder, trials, self.settings)
+            best = records.best(trials)
+            if best is None:
+                raise UserError(f"no trial finished. {self.folder / records.TRIALS} says how each ended.")
+            records.conclude(self.folder, self.study, self.space, best)
+
+
+def _hopeless(trials: list[FrozenTrial]) -> str | None:
+    ended = [trial for trial in trials if trial.state.is_finished()]
+    failures = [Failure(**trial.user_attrs["failure"]) for trial in ended if trial.state == TrialState.FAIL]
+    if not failures or len(failures) < max(len(ended), GIVE_UP_AFTER[failures[0].kind]):
+        return None
+    if any(trial.intermediate_values for trial in trials if not trial.state.is_finished()):
+        return None
+    ways = {re.sub(r"\d+", "", message) if kind in ("refused", "crashed") else kind for kind, message in failures}
+    return failures[-1].message if len(ways) == 1 else None

@@ -1,0 +1,54 @@
+"""From `train`'s arguments to the recipe that it trains. Whatever can be refused before torch loads is refused here."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mcreason.common.errors import UserError
+from mcreason.data import splits
+from mcreason.training.config.loading import (
+    current_keys,
+    flatten,
+    load_recipe,
+    locate_recipe,
+    read_yaml,
+    settings_in_force,
+    shipped_name,
+    to_tree,
+)
+from mcreason.training.config.recipe import Recipe
+from mcreason.training.config.starting_point import is_missing_path
+from mcreason.training.runs.credits import named_data, used_settings
+from mcreason.training.runs.trackers import check_installed
+
+
+def recipe_to_train(name: str, overrides: Mapping[str, Any], only: str | None = None) -> Recipe:
+    """`only` names a generator to train alone."""
+    recipe = checked_recipe(name, overrides, only)
+    if shipped_name(read_yaml(locate_recipe(name))) != "finetune":
+        return recipe
+    from mcreason.training.finetune.choice import choose
+
+    given = current_keys(flatten(overrides))
+    return load_recipe(name, choose(recipe, given) | given)
+
+
+def checked_recipe(name: str, overrides: Mapping[str, Any], only: str | None = None) -> Recipe:
+    """The files that it needs exist, though none has been read."""
+    recipe = load_recipe(name, overrides)
+    finished = (Path(recipe.output).expanduser() / "summary.json").exists()  # its result needs none of its input
+    if only != "factual" and not finished:  # the factual generator learns from triples alone
+        splits.check_exists(recipe.data)
+    if settings_in_force(recipe.output):
+        return recipe  # what it still needs depends on how far it has got
+    check_installed(recipe.train.report_to)
+    settings = used_settings(flatten(to_tree(recipe)))
+    in_use = ("model.", "train.", "evidence.") if only is None else (f"evidence.{only}.",)
+    for key, value in named_data(settings):
+        if key.startswith(in_use) and ":" not in value and not Path(value).expanduser().exists():
+            raise UserError(f"{key}: {value} does not exist. Give a file, or NAME:SPLIT.")
+    for key, value in settings.items():
+        is_model = key.endswith((".backbone", ".trained", ".init_from")) and key.startswith(in_use)
+        if is_model and value and is_missing_path(value):
+            raise UserError(f"{key}: there is no model at {value}")
+    return recipe

@@ -1,0 +1,167 @@
+"""A run's folder: one job at a time, and never another run's settings or data."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from mcreason.common.errors import DamagedFile, UserError
+from mcreason.common.files import read_json, read_versioned, recover, write_json
+from mcreason.training.config.loading import DEFAULTS, current_keys, flatten, original_keys, to_tree, write_recipe
+from mcreason.training.config.recipe import Recipe
+from mcreason.training.runs import best_model
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+RECORD, CONFIG, SUMMARY, LOCK = "run.json", "config.yaml", "summary.json", ".lock"
+
+MAY_CHANGE = (
+    "output",
+    "evidence.shared",
+    "evidence.textual.judge",
+    "model.encoder",
+    "model.attention",
+    "train.report_to",
+    "train.profile",
+    "train.eval_on_start",
+    ".micro_batch_size",
+    ".gradient_checkpointing",
+    ".precision",
+    ".timeout_seconds",
+    ".log_every",
+    ".save_every",
+    ".save_minutes",
+    ".keep_checkpoints",
+    "decoding.batch_size",
+)
+"""Hardware and logging settings, in any stage."""
+
+
+def lock(folder: Path) -> FileLock:
+    """Take the folder. The operating system gives it back when the process ends, however it ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held = FileLock(folder / LOCK, thread_local=False)
+        held.acquire(timeout=2)
+    except Timeout:
+        raise UserError(f"another job is using {folder}. Wait for it, or give this one another output.") from None
+    except OSError as error:
+        raise UserError(f"output: cannot use {folder} as a folder: {error.strerror}") from error
+    return held
+
+
+def is_in_use(folder: Path) -> bool:
+    if not folder.is_dir():
+        return False
+    try:
+        with FileLock(folder / LOCK, timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def has_progress(folder: Path) -> bool:
+    return (folder / SUMMARY).exists() or any(folder.glob("checkpoints/step-*"))
+
+
+def changes_between(
+    before: Mapping[str, Any], data_before: Mapping[str, str], now: Mapping[str, Any], data_now: Mapping[str, str]
+) -> list[str]:
+    """The differences between two sets of flat settings, with their data's digests, that would alter the training."""
+    before, changes = {**DEFAULTS, **current_keys(before)}, []
+    for key, value in now.items():
+        if key in data_before and key in data_now:
+            if data_before[key] != data_now[key]:
+                how = (
+                    "is not the backbone that it was"
+                    if key.endswith("backbone")
+                    else "does not hold the data that it did"
+                )
+                changes.append(f"{key} ({value}) {how}")
+        elif before[key] != value and not key.endswith(MAY_CHANGE):
+            changes.append(f"{key} was {before[key]} and is now {value}")
+    return changes
+
+
+def identity(settings: Mapping[str, Any], *more: object) -> str:
+    """A name for what these flat settings train. Defaults are left out, so that a release with a new key agrees."""
+    chosen = {key: value for key, value in settings.items() if value != DEFAULTS[key] and not key.endswith(MAY_CHANGE)}
+    return hashlib.sha256(json.dumps([original_keys(chosen), *more], sort_keys=True).encode()).hexdigest()[:10]
+
+
+class RunFolder:
+    def __init__(self, recipe: Recipe) -> None:
+        self.path = Path(recipe.output).expanduser()
+        self.recipe = recipe
+        self.digests: dict[str, str] = {}
+        """The content of each setting that names data or a backbone, so that the files themselves may move."""
+        self._lock: FileLock | None = None
+
+    def check(self) -> dict[str, str]:
+        """Refuse a folder that is not this run's, and write nothing. Returns the digests that it has on record."""
+        present = {path.name for path in self.path.glob("[!.]*")}
+        if RECORD not in present:
+            if CONFIG in present and present & {"checkpoints", "metrics.jsonl", SUMMARY}:
+                raise DamagedFile(
+                    f"{self.path / RECORD} is missing, so there is no telling whether this is the run that was in "
+                    "that folder. Put it back, or set output=NEW_FOLDER."
+                )
+            if present:
+                raise UserError(
+                    f"{self.path} holds other files ({min(present)}), so it is left alone. Set another output."
+                )
+            return {}
+        record = read_versioned(self.path / RECORD, FORMAT_VERSION)
+        if not all(isinstance(record.get(key), dict) for key in ("settings", "data")):
+            raise DamagedFile(f"{self.path / RECORD} is damaged: it lacks the settings or the data's checksums")
+        if not present - {RECORD, CONFIG}:
+            return {}
+        self._refuse_changes(record["settings"], record["data"])
+        return dict(record["data"])
+
+    def result(self) -> dict[str, Any] | None:
+        """The summary, if this run has finished and its model is whole. It takes no lock and writes nothing."""
+        if not (self.path / SUMMARY).exists():
+            return None
+        self.check()
+        summary = read_json(self.path / SUMMARY)
+        if missing := {"best_step", "stages"} - summary.keys():
+            raise DamagedFile(f"{self.path / SUMMARY} is damaged: it lacks {min(missing)}")
+        try:
+            if best_model.verify(self.path, best_model.READER_FILES)["step"] != summary["best_step"]:
+                raise DamagedFile(f"{self.path / best_model.MODEL} is not the model that {SUMMARY} tells of")
+        except DamagedFile as damage:
+            if not any(self.path.glob("checkpoints/step-*")):
+                raise best_model.beyond_repair(self.path, damage, summary["best_step"]) from damage
+            log.warning("The run in %s has finished, but %s.", self.path, damage)
+            return None
+        return summary
+
+    def claim(self) -> None:
+        """Make the folder this run's, or refuse."""
+        self._lock = lock(self.path)
+        if (self.path / RECORD).exists():
+            read_versioned(self.path / RECORD, FORMAT_VERSION)
+            recover(self.path)
+        digests = self.check() | self.digests
+        settings = flatten(to_tree(self.recipe))  # config.yaml has them too, but that is the user's to edit
+        write_json(self.path / RECORD, {"format_version": FORMAT_VERSION, "settings": settings, "data": digests})
+        write_recipe(self.path / CONFIG, self.recipe)
+
+    def release(self) -> None:
+        if self._lock:
+            self._lock.release()
+
+    def _refuse_changes(self, settings: Mapping[str, Any], digests: Mapping[str, str]) -> None:
+        if changes := changes_between(settings, digests, flatten(to_tree(self.recipe)), self.digests):
+            weights = [*sorted(self.path.glob("checkpoints/step-*"))[-1:], *self.path.glob("model")]
+            reuse = f", and add train.init_from={weights[-1]} to start from its weights" if weights else ""
+            raise UserError(
+                f"{self.path} holds another run, which is left as it is: {'; '.join(changes)}. "
+                f"Set output=NEW_FOLDER to start afresh{reuse}."
+            )

@@ -1,0 +1,60 @@
+"""`train.init_from`: the saved model or checkpoint whose weights a run starts from."""
+
+from pathlib import Path
+
+from torch import Tensor
+
+from mcreason.common.checksums import verify_checksums
+from mcreason.common.errors import UserError
+from mcreason.inference import saved
+from mcreason.inference.locate import find_model
+from mcreason.modeling.backbones import adapters
+from mcreason.modeling.reader import Reader
+from mcreason.training.config.starting_point import model_settings
+from mcreason.training.distributed.engine import WEIGHT
+from mcreason.training.runs import checkpoints
+
+
+class StartingPoint:
+    def __init__(self, name: str) -> None:
+        """Finds and verifies it, and loads no weights."""
+        self.path = Path(name).expanduser()
+        self.is_checkpoint = (self.path / checkpoints.STATE).exists()
+        self.frozen: str | None = None
+        """For a checkpoint that leaves its frozen weights to the backbone, their digest."""
+        if self.is_checkpoint:
+            self.frozen = checkpoints.verify(self.path).get("frozen")
+        else:
+            self.path = find_model(name)
+            saved.read_manifest(self.path)
+            verify_checksums(self.path)
+
+    def fill(self, reader: Reader) -> None:
+        if not self.is_checkpoint:
+            saved.fill(reader, saved.read_weights(self.path), self.path)
+            return
+        weights = {name: value for name, kind, value in checkpoints.tensors(self.path) if kind == WEIGHT}
+        if self.frozen:
+            rest = {name: value.data for name, value in reader.named_parameters() if name not in weights}
+            if checkpoints.frozen_digest(rest) != self.frozen:
+                raise UserError(
+                    f"train.init_from: {self.path} holds only the weights that were trained, and this recipe's model "
+                    "does not have the frozen ones that went with them. Give that run's `model` folder, which is whole."
+                )
+            weights |= rest
+        if all(adapters.stock_name(name) for name in weights):
+            saved.fill(reader, weights, self.path)
+        else:
+            self._fill_with_adapters(reader, weights)
+
+    def _fill_with_adapters(self, reader: Reader, weights: dict[str, Tensor]) -> None:
+        """A checkpoint's adapters are not merged, so they are the same function only at the same rank and scale."""
+        own = dict(reader.named_parameters())
+        fits = own.keys() == weights.keys() and all(own[name].shape == weights[name].shape for name in own)
+        if not fits or model_settings(str(self.path)).get("model.lora.scale") != reader.config.lora.scale:
+            raise UserError(
+                f"train.init_from: {self.path} holds adapters, which need the head and the model.lora settings of its "
+                "run. Give that run's `model` folder, where they are merged."
+            )
+        for name, parameter in own.items():
+            parameter.data.copy_(weights[name])
