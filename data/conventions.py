@@ -8,38 +8,38 @@ from mcreason.common.errors import UserError
 from mcreason.data.columns.labels import MEANINGS, LabelColumn
 from mcreason.data.config import Columns
 from mcreason.data.formats.tables import NoHeader
-from mcreason.data.readers import Reading
+from mcreason.data.parsing import FileParser
 
 
-def agree(readings: Sequence[Reading]) -> None:
+def agree(parsers: Sequence[FileParser]) -> None:
     """What one file proves holds for the others with its columns. Stops if they count their labels differently."""
-    if len(readings) > 1:
-        _share_headerless_layout(readings)
-        _share_prefixes(readings)
-        _share_labels(readings)
+    if len(parsers) > 1:
+        _share_headerless_schema(parsers)
+        _share_prefixes(parsers)
+        _share_labels(parsers)
 
 
-def _share_prefixes(readings: Sequence[Reading]) -> None:
+def _share_prefixes(parsers: Sequence[FileParser]) -> None:
     """A file of one or two questions that start `A. niger` shows nothing, so the others' questions are counted too."""
-    layouts: dict[tuple[str, ...], list[Reading]] = defaultdict(list)
-    for reading in readings:
-        layouts[tuple(reading.first()[1].roles.options[:1])].append(reading)
-    for alike in layouts.values():
+    schemas: dict[tuple[str, ...], list[FileParser]] = defaultdict(list)
+    for parser in parsers:
+        schemas[tuple(parser.first()[1].roles.options[:1])].append(parser)
+    for alike in schemas.values():
         short = [each for each in alike if each.opening.prefixed and each.opening.count <= 2]
         openings = [each.opening for each in alike] if short else []
         count, prefixed = sum(each.count for each in openings), sum(each.prefixed for each in openings)
-        for reading in short:
-            reading.opening = replace(reading.opening, count=count, prefixed=prefixed)
+        for parser in short:
+            parser.opening = replace(parser.opening, count=count, prefixed=prefixed)
 
 
-def _share_labels(readings: Sequence[Reading]) -> None:
-    layouts: dict[tuple[str, ...], list[tuple[str, LabelColumn]]] = defaultdict(list)
-    for reading in readings:
-        roles = reading.first()[1].roles
-        with reading.naming_file():
-            for name, column in reading.label_columns.items() if roles.label else ():
-                layouts[name, *roles.options[:1]].append((reading.name, column))
-    for (name, *_), columns in layouts.items():
+def _share_labels(parsers: Sequence[FileParser]) -> None:
+    schemas: dict[tuple[str, ...], list[tuple[str, LabelColumn]]] = defaultdict(list)
+    for parser in parsers:
+        roles = parser.first()[1].roles
+        with parser.naming_file():
+            for name, column in parser.label_columns.items() if roles.label else ():
+                schemas[name, *roles.options[:1]].append((parser.name, column))
+    for (name, *_), columns in schemas.items():
         proofs = {
             column.meanings[0]: f"{column.narrowed_by} of {file}"
             for file, column in columns
@@ -56,20 +56,20 @@ def _share_labels(readings: Sequence[Reading]) -> None:
                 column.meanings, column.narrowed_by = proven, proofs[proven[0]]
 
 
-def _share_headerless_layout(readings: Sequence[Reading]) -> None:
-    """Some of MMLU's files are too short to prove their layout, and a file of the same width proves it for them."""
+def _share_headerless_schema(parsers: Sequence[FileParser]) -> None:
+    """Some of MMLU's files are too short to prove their schema, and a file of the same width proves it for them."""
     proven, unproven = set(), []
-    for reading in readings:
+    for parser in parsers:
         try:
-            fields = list(reading.first()[1].row.fields)
+            fields = list(parser.first()[1].row.fields)
             if fields[:2] == ["question", "a"] and fields[-1] == "answer":
                 proven.add(len(fields))
         except UserError as error:
             if not isinstance(error.__cause__, NoHeader):
                 raise
-            unproven.append((reading, error.__cause__.width))
-    for reading, width in unproven:
+            unproven.append((parser, error.__cause__.width))
+    for parser, width in unproven:
         if width in proven:
             question, *options, label = (f"column{number + 1}" for number in range(width))
             columns = Columns(question=question, options=options, label=label)
-            reading.layout = replace(reading.layout, header=False, columns=columns)
+            parser.config = replace(parser.config, header=False, columns=columns)

@@ -14,7 +14,7 @@ from mcreason.common.checksums import checksum
 from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write, cache_folder
 from mcreason.common.question import Question
-from mcreason.data.columns.schemas import SHAPES
+from mcreason.data.columns.schemas import SCHEMAS
 from mcreason.data.columns.values import as_saved
 from mcreason.data.config import FileLayout
 from mcreason.data.conventions import agree
@@ -23,7 +23,7 @@ from mcreason.data.datasets.download import catalog_entry, resolve
 from mcreason.data.formats import pipes
 from mcreason.data.formats.own import read_own
 from mcreason.data.listing import files_in
-from mcreason.data.readers import Entry, Reading
+from mcreason.data.parsing import Entry, FileParser
 
 GENERATED = {"logic": logic, "everyday": everyday}
 
@@ -46,7 +46,7 @@ class Source:
     mend: bool = True
     evidence: bool = True
     """Keep the evidence that the file has."""
-    layout: FileLayout = field(default_factory=FileLayout)
+    config: FileLayout = field(default_factory=FileLayout)
     more: tuple[str, ...] = ()
     """Further names, whose questions follow."""
     subset: Subset | None = None
@@ -70,7 +70,7 @@ class Source:
             if question.label is None:
                 cause = f"the question (id {question.id}) has no label, and one is needed"
                 remedy = (
-                    "data.labels is ignore" if self.layout.labels == "ignore" else "data.columns.label names its column"
+                    "data.labels is ignore" if self.config.labels == "ignore" else "data.columns.label names its column"
                 )
                 raise UserError(f"{replace(self, subset=None).title}, {place}: {cause} ({remedy})")
             yield question
@@ -87,14 +87,14 @@ class Source:
         return [replace(self, name=name, more=(), subset=None, limit=None) for name in (self.name, *self.more)]
 
     def data_set(self) -> str | None:
-        """The public data set whose shape the first file has."""
-        readings = self.parts()[0].readings()
-        return readings[0].first()[0].data_set if readings else None
+        """The public data set whose schema the first file has."""
+        parsers = self.parts()[0].parsers()
+        return parsers[0].first()[0].data_set if parsers else None
 
     def account(self) -> dict[str, Any] | None:
         """How the first file is read; None for generated questions."""
-        readings = self.parts()[0].readings()
-        return readings[0].account() if readings else None
+        parsers = self.parts()[0].parsers()
+        return parsers[0].account() if parsers else None
 
     def is_pipe(self) -> bool:
         """Then only this process can read it, from a copy."""
@@ -107,33 +107,33 @@ class Source:
             if not found and not catalog_entry(part.name):
                 resolve(part.name)
 
-    def readings(self) -> list[Reading]:
+    def parsers(self) -> list[FileParser]:
         """One for each file."""
         if self.more:
-            return [reading for part in self.parts() for reading in part.readings()]
+            return [parser for part in self.parts() for parser in part.parsers()]
         if self.strict or self._generator():
             return []
-        name, layout = self.parts()[0].title, self.layout
+        name, config = self.parts()[0].title, self.config
         if self._is_on_hub():
             from mcreason.data.formats.arrow import hub_rows, open_hub
 
             rows = partial(hub_rows, self._once(("hub", name), partial(open_hub, name)))
-            return [self._once((name, repr(layout)), partial(Reading, name, rows, layout))]
+            return [self._once((name, repr(config)), partial(FileParser, name, rows, config))]
         if self.is_pipe():
             return [self._reading(self._once(("copy", self.name), partial(pipes.copy_of, self.name, name)).path, name)]
         if files := self._files():
-            readings = [self._reading(path, str(path)) for path in files]
-            for reading in readings:
-                reading.warned = readings[0].warned
-            return readings
+            parsers = [self._reading(path, str(path)) for path in files]
+            for parser in parsers:
+                parser.warned = parsers[0].warned
+            return parsers
         if entry := catalog_entry(self.name):
-            if entry[0] not in SHAPES or entry[1] == "book":
+            if entry[0] not in SCHEMAS or entry[1] == "book":
                 raise UserError(f"{self.name} holds no questions; evidence is made from it.")
             path = self._once(("catalog", entry), partial(resolve, self.name))
             return [self._reading(path, str(path), entry[0])]
         return [self._reading(resolve(self.name), name)]
 
-    def _reading(self, path: Path, name: str, data_set: str | None = None) -> Reading:
+    def _reading(self, path: Path, name: str, data_set: str | None = None) -> FileParser:
         try:
             status = path.stat()
         except OSError as error:
@@ -142,12 +142,12 @@ class Source:
             content = self._once(("checksum", path, status.st_mtime_ns, status.st_size), partial(checksum, path))
             if self._once(("pinned", path), lambda: content) != content:
                 raise UserError(f"{name} has changed since this run first read it. Restore it, and run again.")
-        key = path, status.st_mtime_ns, status.st_size, repr(self.layout), data_set
-        return self._once(key, partial(Reading.of_file, path, self.layout, name, SHAPES.get(data_set)))
+        key = path, status.st_mtime_ns, status.st_size, repr(self.config), data_set
+        return self._once(key, partial(FileParser.of_file, path, self.config, name, SCHEMAS.get(data_set)))
 
     def _entries(self) -> Iterator[Entry]:
-        readings = self.readings()
-        self._once(("agreed", *readings), partial(agree, readings))
+        parsers = self.parsers()
+        self._once(("agreed", *parsers), partial(agree, parsers))
         files = [file for part in self.parts() for file in part._by_file(None if self.subset else self.limit)]
         entries = files[0][1] if len(files) == 1 else _joined(files)
         if self.subset:
@@ -157,7 +157,7 @@ class Source:
             dropped = has_evidence and not self.evidence
             yield entry._replace(question=entry.question.without_evidence()) if dropped else entry
         if self.pinned:
-            self.readings()  # it may have changed during this pass
+            self.parsers()  # it may have changed during this pass
 
     def _by_file(self, count: int | None) -> list[tuple[str, Iterator[Entry]]]:
         """Each file's name and questions. `count` is how many to generate."""
@@ -167,8 +167,8 @@ class Source:
             questions = read_own(Path(self.name))
         else:
             named = self.name if not self._files() else None
-            return [(named or reading.name, reading.entries(self.mend)) for reading in self.readings()]
-        if self.layout.labels == "ignore":
+            return [(named or parser.name, parser.entries(self.mend)) for parser in self.parsers()]
+        if self.config.labels == "ignore":
             questions = (replace(question, label=None) for question in questions)
         entries = (
             Entry(question, f"question {number}", question.to_json(), tuple(range(len(question.options))))

@@ -24,7 +24,7 @@ def sources_of(data: DataConfig) -> dict[str, Source]:
     """By split. Dev is held out first, then overlap is removed, and the limits come last."""
     check_exists(data)
     sources = _named(data)
-    agree([reading for source in sources.values() for reading in source.readings()])
+    agree([parser for source in sources.values() for parser in source.parsers()])
     whole = sources["train"]
     if data.fold or (data.dev_fraction and not data.dev):
         groups = _shuffled_groups(whole, data.split_seed)
@@ -52,10 +52,10 @@ def _named(data: DataConfig) -> dict[str, Source]:
     if data.folds == 1 or (data.fold or 0) > (data.folds or 0):
         raise UserError("data.folds must be 2 or more, and data.fold, if it is set, from 1 to data.folds")
     first, *more = data.train_names
-    sources = {"train": Source(first, mend=data.mend, layout=data, more=tuple(more), pinned=True)}
+    sources = {"train": Source(first, mend=data.mend, config=data, more=tuple(more), pinned=True)}
     for split, name in ("dev", None if data.fold else data.dev), ("test", data.test):
         if name:
-            sources[split] = Source(name, mend=data.mend, layout=data, pinned=True)
+            sources[split] = Source(name, mend=data.mend, config=data, pinned=True)
     return sources
 
 

@@ -132,7 +132,7 @@ def checked(options: Namespace, mend: bool, labelled: bool | None = None) -> Sur
 
 
 def without_labels(source: "Source") -> "Source":
-    return replace(source, layout=replace(source.layout, labels="ignore"))
+    return replace(source, config=replace(source.config, labels="ignore"))
 
 
 def read_alike(name: str, options: Namespace) -> "Source":

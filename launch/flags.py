@@ -89,7 +89,7 @@ def open_file(options: argparse.Namespace, mend: bool = True) -> "Source":
     from mcreason.data.sources import Source
     from mcreason.training.config.loading import load_layout, parse_overrides
 
-    return Source(options.file, mend=mend, layout=load_layout(parse_overrides(options.overrides)))
+    return Source(options.file, mend=mend, config=load_layout(parse_overrides(options.overrides)))
 
 
 def print_json(row: dict[str, Any], results: TextIO) -> None:

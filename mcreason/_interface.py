@@ -157,19 +157,19 @@ def train(
 
 
 def _questions(questions: Questions, settings: Settings, mend: bool) -> Iterator[Question]:
-    from mcreason.data.readers import questions_from
+    from mcreason.data.parsing import questions_from
     from mcreason.data.sources import Source
     from mcreason.training.config.loading import load_layout
 
-    layout = load_layout(settings or {})
+    config = load_layout(settings or {})
     if isinstance(questions, str | os.PathLike):
-        return iter(Source(os.path.expanduser(questions), mend=mend, layout=layout))
+        return iter(Source(os.path.expanduser(questions), mend=mend, config=config))
     items: list[Any]
     if hasattr(questions, "to_dict") and hasattr(questions, "iloc"):
         items = questions.to_dict("records")
     else:
         items = [questions] if isinstance(questions, Question | Mapping) else list(questions)
-    return iter(_with_rows_read(items, lambda rows: list(questions_from(rows, layout, mend=mend))))
+    return iter(_with_rows_read(items, lambda rows: list(questions_from(rows, config, mend=mend))))
 
 
 def _with_rows_read(items: list[Any], read_rows: Callable[[list[Any]], list[Question]]) -> list[Question]:

@@ -90,11 +90,11 @@ def _overlap(source: Source, other: Source) -> Report:
 
 def _unlabelled(source: Source) -> Source:
     """With the settings that were given if they fit this file, since they may be meant for the first one alone."""
-    given = replace(source, layout=replace(source.layout, labels="ignore"))
+    given = replace(source, config=replace(source.config, labels="ignore"))
     try:
         next(iter(given))
     except UserError:
-        return replace(source, layout=FileLayout(labels="ignore"))
+        return replace(source, config=FileLayout(labels="ignore"))
     return given
 
 
@@ -119,7 +119,7 @@ def describe(report: Report) -> str:
     """The report for people."""
     lines = {"file": report["file"]}
     if read := report["read"]:
-        lines["file"] += f", in the shape of {read['data_set']}" if read["data_set"] else ""
+        lines["file"] += f", with the schema of {read['data_set']}" if read["data_set"] else ""
         lines["read as"] = "; ".join(f"{role}: {', '.join(map(repr, keys))}" for role, keys in read["columns"].items())
         if read["labels"]:
             lines["labels as"] = "; ".join(f"{name!r} is {meaning}" for name, meaning in read["labels"].items())

@@ -13,7 +13,7 @@ from mcreason.data.columns.labels import Labelled, named_options, usual_meaning
 from mcreason.data.columns.options import Options
 from mcreason.data.columns.roles import Roles, find_roles
 from mcreason.data.columns.rows import Row
-from mcreason.data.columns.schemas import Shape
+from mcreason.data.columns.schemas import Schema
 from mcreason.data.columns.values import MAX_GROUPS, groups, is_empty, lower_keys, shown, text, unpacked
 from mcreason.data.config import ABSENT, FileLayout
 
@@ -48,11 +48,11 @@ class Drafter:
     """For one pass over one file. A bad row raises `ValueError`, to which the reader adds the file and the place."""
 
     def __init__(
-        self, shape: Shape, layout: FileLayout, warn: Callable[..., None], opening: Callable[[], Opening]
+        self, schema: Schema, config: FileLayout, warn: Callable[..., None], opening: Callable[[], Opening]
     ) -> None:
         """`warn` takes a place, a subject, which gets one warning, and the words."""
-        self.shape, self.layout, self._warn, self._opening = shape, layout, warn, opening
-        self._roles = lru_cache(maxsize=64)(lambda keys: find_roles(keys, layout.columns, shape))
+        self.schema, self.config, self._warn, self._opening = schema, config, warn, opening
+        self._roles = lru_cache(maxsize=64)(lambda keys: find_roles(keys, config.columns, schema))
         self._passage, self._bar_count = "", 0
         self._no_answers: set[str] = set()
 
@@ -62,7 +62,7 @@ class Drafter:
         try:
             roles = self._roles(tuple(fields))
         except ValueError as error:
-            if not self.layout.columns.options and (inline := _INLINE.search(repr(fields)[:10_000])):
+            if not self.config.columns.options and (inline := _INLINE.search(repr(fields)[:10_000])):
                 raise ValueError(f"the options are inside {inline[1]}. Give them a field of their own") from error
             raise
         context = self._context(row, self._one(fields, roles.context, "context"))
@@ -70,7 +70,7 @@ class Drafter:
         if not (asked.strip() or context.strip()):
             raise ValueError("the question is empty")
         found = self._options(row, fields, roles, f"{context}\n{asked}")
-        if self.layout.columns.label and not (roles.distractors and self.layout.columns.label != ABSENT):
+        if self.config.columns.label and not (roles.distractors and self.config.columns.label != ABSENT):
             found = replace(found, marked=())
         labels = {} if roles.distractors else {key: fields[key] for key in roles.label if not is_empty(fields[key])}
         rest = {key: fields[key] for key in roles.rest if not is_empty(fields[key])}
@@ -89,10 +89,10 @@ class Drafter:
         for key, value in rest.items():
             self._check_unread(key, value, question, found, bool(labels) or bool(found.marked))
         usual = {key: meaning for key in labels if (meaning := usual_meaning(key, labels[key], found))}
-        return Draft(question, Labelled(row.place, labels, found, self.shape.usual | usual), roles, row)
+        return Draft(question, Labelled(row.place, labels, found, self.schema.usual | usual), roles, row)
 
     def _is_guess(self, id_key: str) -> bool:
-        return id_key != "id" and not self.layout.columns.id and not self.shape.as_written
+        return id_key != "id" and not self.config.columns.id and not self.schema.as_written
 
     def _file_has_prefixes(self) -> bool:
         some, count = self._opening().prefixed, self._opening().count
@@ -106,7 +106,7 @@ class Drafter:
 
     def _check_bars(self, cell: Any, count: int) -> None:
         """Nothing tells a bar between options from one in `2|x|+1`, but the other rows may."""
-        if isinstance(cell, str) and not self.layout.separator and cell.count("|") == count - 1 and " | " not in cell:
+        if isinstance(cell, str) and not self.config.separator and cell.count("|") == count - 1 and " | " not in cell:
             self._bar_count = self._bar_count or count
             if count != self._bar_count:
                 cause = f"bars split this cell into {count} options, and an earlier one into {self._bar_count}"
@@ -115,7 +115,7 @@ class Drafter:
     def _text(self, value: Any, name: str) -> str:
         if name == "context" and isinstance(value, list):  # sentences, or the turns of a dialogue
             value = "\n".join(text(part, name) for part in value)
-        return text(value, name) if self.shape.as_written else text(value, name).strip()
+        return text(value, name) if self.schema.as_written else text(value, name).strip()
 
     def _one(self, fields: Fields, keys: list[str], role: str) -> str:
         """The text of the one field that holds the passage, the question or the right answer."""
@@ -127,7 +127,7 @@ class Drafter:
             if not isinstance(fields[key], str) or fields[key].strip() != first.strip():
                 part = "passage" if role == "context" else role
                 cause = f"{shown(filled[0])} and {shown(key)} may each hold the {part}"
-                if not self.shape.as_written:
+                if not self.schema.as_written:
                     raise ValueError(f"{cause}, and they differ. Set data.columns.{role} to the right one")
                 self.warn(key, f"{cause}, and the first is read. data.columns.{role} settles it")
         return first
@@ -135,9 +135,9 @@ class Drafter:
     def _context(self, row: Row, written: str) -> str:
         if written.strip():
             self._passage = written
-        elif self.layout.blank_context == "above":
+        elif self.config.blank_context == "above":
             return self._passage
-        elif self._passage and self.layout.blank_context == "auto" and row.format in ("csv", "sheet"):
+        elif self._passage and self.config.blank_context == "auto" and row.format in ("csv", "sheet"):
             cause = "the passage is blank, and is read as none. If it is the one above, set data.blank_context=above"
             self.warn("blank passage", f"{cause}; data.blank_context=empty says that it is not")
         return written
@@ -145,47 +145,47 @@ class Drafter:
     def _options(self, row: Row, fields: Fields, roles: Roles, asked: str) -> Options:
         if row.format == "logiqa":
             return options.from_logiqa(fields["options"])
-        if self.shape.keeps_empty and isinstance(listed := fields.get("options"), list):
+        if self.schema.keeps_empty and isinstance(listed := fields.get("options"), list):
             found = Options(tuple(text(option, "an option") for option in listed))
         elif roles.distractors:
             right, wrong = self._one(fields, roles.label, "label"), {key: fields[key] for key in roles.distractors}
-            found = options.with_distractors(right, wrong, asked, self.layout.separator)
+            found = options.with_distractors(right, wrong, asked, self.config.separator)
         elif len(roles.options) == 1:
-            found = options.from_value(fields[roles.options[0]], roles.options[0], self.layout.separator)
+            found = options.from_value(fields[roles.options[0]], roles.options[0], self.config.separator)
             self._check_bars(fields[roles.options[0]], len(found.texts))
         else:
             found = options.from_columns({key: fields[key] for key in roles.options})
-        prefixes = self.layout.prefixes
+        prefixes = self.config.prefixes
         if prefixes != "keep" and len(found.texts) > 1 and not roles.distractors and options.has_prefixes(found):
-            if prefixes == "auto" and self.shape.as_written and not self.shape.is_loose:
-                cause = "the options start with their letters or numbers, which stay in a file of this shape"
+            if prefixes == "auto" and self.schema.as_written and not self.schema.is_loose:
+                cause = "the options start with their letters or numbers, which stay in a file of this schema"
                 self.warn("prefixes", f"{cause}. Set data.prefixes=remove, or data.prefixes=keep")
             elif prefixes == "remove" or not options.may_be_initials(found) or self._file_has_prefixes():
                 found = options.without_prefixes(found, sure=prefixes == "remove")
-        return found if self.shape.as_written else replace(found, texts=tuple(map(str.strip, found.texts)))
+        return found if self.schema.as_written else replace(found, texts=tuple(map(str.strip, found.texts)))
 
     def _id(self, fields: Fields, keys: list[str]) -> str:
         value = fields[keys[0]] if keys else None
         if isinstance(value, bool):
             raise ValueError(f"id must be text, not {value}")
-        return str(value) if self.shape.as_written and isinstance(value, float) else self._text(value, "id")
+        return str(value) if self.schema.as_written and isinstance(value, float) else self._text(value, "id")
 
     def _option_evidence(self, value: Any, found: Options) -> tuple[tuple[str, ...], ...]:
-        if is_empty(value := unpacked(value)) or self.layout.columns.evidence == ABSENT:
+        if is_empty(value := unpacked(value)) or self.config.columns.evidence == ABSENT:
             return ()
         if not isinstance(value, list) or found.moved != tuple(sorted(found.moved)):
             raise ValueError("option_evidence must be a list with an entry for each option, and the options in order")
         return tuple(map(self._evidence, value))
 
     def _evidence(self, value: Any) -> tuple[str, ...]:
-        if not self.shape.as_written and isinstance(listed := unpacked(value), list):
+        if not self.schema.as_written and isinstance(listed := unpacked(value), list):
             value = listed if all(isinstance(item, str) for item in listed) else value
         texts = (self._text(item, "evidence") for item in (value if isinstance(value, list) else [value]))
         return tuple(sentence for sentence in texts if sentence.strip())
 
     def _check_unread(self, key: str, value: Any, question: Question, found: Options, labelled: bool) -> None:
         """Any field may be there to group by, but none may hide a part of the question in silence."""
-        columns, name = self.layout.columns, names.plain(key)
+        columns, name = self.config.columns, names.plain(key)
         if not columns.options:
             cause = f"{shown(key)} may hold an option, and it is not among those that were read"
             if names.LIKE_AN_OPTION.fullmatch(key):
@@ -193,7 +193,7 @@ class Drafter:
             beside_columns = found.columns and (names.in_a_series(key) or _UNNAMED.fullmatch(key))
             if beside_columns or name in names.OPTIONS or names.DISTRACTOR.fullmatch(name) or _UNNAMED.fullmatch(key):
                 self.warn(key, f"{cause}. data.columns.options settles it")
-        if not columns.label and self.layout.labels != "ignore":
+        if not columns.label and self.config.labels != "ignore":
             self._check_for_answer(key, value, found, labelled)
         if not columns.context and not names.EXPLANATION.search(name):
             is_prose = not question.context and any(_PROSE.match(part[:2000]) for part in _texts_in(value))

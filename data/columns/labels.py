@@ -23,7 +23,7 @@ MEANINGS = {
 LOOK_AHEAD = 1000
 """Rows that are checked even if the first one settles the matter, as its label may be a slip."""
 MISSING = -1
-BY_SHAPE = "the file's shape"
+BY_SCHEMA = "the file's schema"
 
 _LETTER = re.compile(r"(?:(?:option|choice|answer)[ _:]*)?[(\[]?([a-z]|\d{1,2})[)\]]?[.:]?", re.IGNORECASE)
 
@@ -34,7 +34,7 @@ class Labelled(NamedTuple):
     """The filled ones of the row's columns that may hold the answer."""
     options: Options
     usual: dict[str, str]
-    """The meaning that a column has by the file's shape, which settles a tie."""
+    """The meaning that a column has by the file's schema, which settles a tie."""
 
 
 def named_options(label: Any, options: Options, meanings: Iterable[str] = MEANINGS) -> dict[str, int]:
@@ -212,7 +212,7 @@ def decide(columns: dict[str, LabelColumn]) -> Decision:
         if not column.doubt():
             meanings = [meaning for meaning in meanings if meaning in column.usual][:1] or meanings[:1]
         elif len(column.usual) == 1 and column.usual <= set(meanings):
-            meanings, reason = list(column.usual), BY_SHAPE
+            meanings, reason = list(column.usual), BY_SCHEMA
         decision.meanings[name], decision.reasons[name] = meanings, reason
     if all(len(meanings) > 1 for meanings in decision.meanings.values()):
         for name, column in columns.items():

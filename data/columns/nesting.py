@@ -15,9 +15,9 @@ Fields = dict[str, Any]
 _PASSAGES = (*names.PASSAGE, *names.RARER_PASSAGE)
 
 
-def single_rows(row: Row, layout: FileLayout, depth: int = 0) -> Iterator[Row]:
+def single_rows(row: Row, config: FileLayout, depth: int = 0) -> Iterator[Row]:
     try:
-        children = _children(row.fields, layout.columns, layout.sheet, depth)
+        children = _children(row.fields, config.columns, config.sheet, depth)
         if children is None:
             yield row
             return
@@ -25,7 +25,7 @@ def single_rows(row: Row, layout: FileLayout, depth: int = 0) -> Iterator[Row]:
             raise ValueError(f"questions are nested more than {MAX_DEPTH} deep")
         for number, fields in enumerate(children, start=1):
             child = Row(f"{row.place}, question {number}", fields, "record")
-            yield from single_rows(child, layout, depth + 1)
+            yield from single_rows(child, config, depth + 1)
     except ValueError as error:
         raise BadRow(row.place, error) from error
 
@@ -122,7 +122,7 @@ def _records(mapping: Fields) -> list[Fields]:
 
 
 def _side_by_side(fields: Fields, asked: str, columns: Columns) -> Iterator[Fields]:
-    """RACE's layout: a list of questions, a list of their options and a list of their answers."""
+    """RACE's schema: a list of questions, a list of their options and a list of their answers."""
     questions = fields[asked]
     named = [*columns.options, *columns.distractors, *columns.named("label")]
     needed = {*names.among(fields, (*names.OPTIONS, *names.MAYBE_OPTIONS, *names.LABEL))}

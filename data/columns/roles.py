@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mcreason.data.columns import names
 from mcreason.data.columns.rows import MAX_FIELDS
-from mcreason.data.columns.schemas import Shape
+from mcreason.data.columns.schemas import Schema
 from mcreason.data.columns.values import shown
 from mcreason.data.config import ABSENT, Columns
 
@@ -27,7 +27,7 @@ class Roles:
     rest: list[str]
 
 
-def find_roles(keys: tuple[str, ...], columns: Columns, shape: Shape) -> Roles:
+def find_roles(keys: tuple[str, ...], columns: Columns, schema: Schema) -> Roles:
     """Raises `ValueError` if the question or its options are not to be found."""
     if len(keys) > MAX_FIELDS:
         raise ValueError(f"the row has more fields than the limit of {MAX_FIELDS:,}")
@@ -43,7 +43,7 @@ def find_roles(keys: tuple[str, ...], columns: Columns, shape: Shape) -> Roles:
         free[:] = [key for key in free if key not in found]
         return found
 
-    options = take("options", [] if given.keys() & {"options", "distractors"} else _options(free, shape))
+    options = take("options", [] if given.keys() & {"options", "distractors"} else _options(free, schema))
     distractors = take("distractors", [] if options else filter(_is_distractor, free))
     if not options and not distractors:
         raise ValueError(f"none of {_listed(keys)} is known to hold the options. Set data.columns.options")
@@ -52,24 +52,26 @@ def find_roles(keys: tuple[str, ...], columns: Columns, shape: Shape) -> Roles:
     if not question and columns.question != ABSENT and not any(key.startswith("ending") for key in options):
         cause = f"the row has no 'question', and none of {_listed(keys)} is known to hold it"
         raise ValueError(f"{cause}. Set data.columns.question, to - if there is only a passage")
-    passages = names.PASSAGE if shape.as_written else (*names.PASSAGE, *names.RARER_PASSAGE)
-    context = sorted(take("context", names.among(free, passages)), key=lambda key: key != shape.context)
+    passages = names.PASSAGE if schema.as_written else (*names.PASSAGE, *names.RARER_PASSAGE)
+    context = sorted(take("context", names.among(free, passages)), key=lambda key: key != schema.context)
     labels = names.among(free, names.LABEL)
     if distractors:  # any text could then be the answer, a worked solution too
         labels = [key for key in labels if not names.EXPLANATION.search(key)] or labels
     label = take("label", labels)
     if distractors and not label:
         raise ValueError(f"none of {_listed(keys)} is known to hold the right answer. Set data.columns.label")
-    ids = take("id", [key for key in free if key == shape.id] if shape.as_written else names.among(free, names.ID)[:1])
+    ids = take(
+        "id", [key for key in free if key == schema.id] if schema.as_written else names.among(free, names.ID)[:1]
+    )
     evidence = take("evidence", [key for key in free if key == "evidence"])
-    rest = [key for key in free if key not in OUR_KEYS and not (names.INDEX.fullmatch(key) and shape.has_index)]
+    rest = [key for key in free if key not in OUR_KEYS and not (names.INDEX.fullmatch(key) and schema.has_index)]
     return Roles(ids, context, question, options, distractors, label, evidence, rest)
 
 
-def _options(keys: list[str], shape: Shape) -> list[str]:
+def _options(keys: list[str], schema: Schema) -> list[str]:
     runs = names.series(keys)
-    if shape.options and shape.options[0] in keys:
-        return next((run for run in runs.values() if run[0] == shape.options[0]), [shape.options[0]])
+    if schema.options and schema.options[0] in keys:
+        return next((run for run in runs.values() if run[0] == schema.options[0]), [schema.options[0]])
     if listed := names.among(keys, names.OPTIONS):
         return listed[:1]
     if len(runs) > 1:

@@ -1,4 +1,4 @@
-"""Declared layouts: the catalog's data sets and our own. A file given by path is matched to one by its first row."""
+"""Declared schemas: the catalog's data sets and our own. A file given by path is matched to one by its first row."""
 
 import re
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from mcreason.data.datasets.mending import mend_logiqa, mend_reclor
 
 
 @dataclass(frozen=True)
-class Shape:
+class Schema:
     data_set: str | None = None
     """Its name in the catalog."""
     context: str = "context"
@@ -29,11 +29,11 @@ class Shape:
     as_written: bool = True
     """Texts and ids are taken as they stand, since runs and caches are keyed by them."""
     is_loose: bool = False
-    """It has only some of the shape's keys, so it may be anyone's."""
+    """It has only some of the schema's keys, so it may be anyone's."""
     has_index: bool = True
     """A first column with no name is a data frame's index."""
 
-    def layout(self, given: FileLayout) -> FileLayout:
+    def config(self, given: FileLayout) -> FileLayout:
         """The settings that read the published files with no guessing."""
         [(label, meaning)] = self.usual.items()
         columns = Columns(self.context, self.question, list(self.options), label=label, id=self.id)
@@ -42,55 +42,55 @@ class Shape:
 
 
 _FROM0, _KEY = {"label": "from0"}, {"answerkey": "letter"}
-_OWN = Shape(options=("options",), usual=_FROM0)
+_OWN = Schema(options=("options",), usual=_FROM0)
 _PUBLISHED = (
-    Shape("reclor", options=("answers",), id="id_string", usual=_FROM0, mend=mend_reclor),
-    Shape("logiqa", options=("options",), usual={"answer": "letter"}, mend=mend_logiqa),
-    Shape("logiqa2", context="text", options=("options",), usual={"answer": "from0"}, keeps_empty=True),
-    Shape("cosmosqa", options=("answer0", "answer1", "answer2", "answer3"), usual=_FROM0),
-    Shape("commonsenseqa", context=ABSENT, question="stem", options=("choices",), usual=_KEY),
-    Shape("openbookqa", context=ABSENT, question="stem", options=("choices",), usual=_KEY),
+    Schema("reclor", options=("answers",), id="id_string", usual=_FROM0, mend=mend_reclor),
+    Schema("logiqa", options=("options",), usual={"answer": "letter"}, mend=mend_logiqa),
+    Schema("logiqa2", context="text", options=("options",), usual={"answer": "from0"}, keeps_empty=True),
+    Schema("cosmosqa", options=("answer0", "answer1", "answer2", "answer3"), usual=_FROM0),
+    Schema("commonsenseqa", context=ABSENT, question="stem", options=("choices",), usual=_KEY),
+    Schema("openbookqa", context=ABSENT, question="stem", options=("choices",), usual=_KEY),
 )
-SHAPES = {shape.data_set: shape for shape in _PUBLISHED}
+SCHEMAS = {schema.data_set: schema for schema in _PUBLISHED}
 
 
-def shape_of(row: Row) -> Shape:
+def schema_of(row: Row) -> Schema:
     fields = row.fields
     if row.format == "logiqa":
-        return SHAPES["logiqa"]
-    if (shape := _known(fields)) and not _lacks_parts(fields, shape):
-        return replace(shape, as_written=row.format in ("json", "csv"))
+        return SCHEMAS["logiqa"]
+    if (schema := _known(fields)) and not _lacks_parts(fields, schema):
+        return replace(schema, as_written=row.format in ("json", "csv"))
     if {"answers", "id_string"} <= fields.keys():
-        return Shape("reclor", mend=mend_reclor, as_written=False)
+        return Schema("reclor", mend=mend_reclor, as_written=False)
     name = "commonsenseqa" if {"question_concept", "choices"} <= fields.keys() else None
-    return Shape(name, as_written=False, has_index=whole_number(fields.get("column 1", 0)) is not None)
+    return Schema(name, as_written=False, has_index=whole_number(fields.get("column 1", 0)) is not None)
 
 
-def _known(fields: dict[str, Any]) -> Shape | None:
+def _known(fields: dict[str, Any]) -> Schema | None:
     if isinstance(asked := fields.get("question"), dict):
         is_openbook = "question_concept" not in asked and re.fullmatch(r"\d+-\d+", str(fields.get("id")))
-        return SHAPES["openbookqa" if is_openbook else "commonsenseqa"]
+        return SCHEMAS["openbookqa" if is_openbook else "commonsenseqa"]
     if not isinstance(asked, str):
         return None
     if "options" not in fields:
         if {"answer0", "answer1"} <= fields.keys():
-            return SHAPES["cosmosqa"]
-        return SHAPES["reclor"] if "id_string" in fields and _are_indexed(fields, "answers", "label") else None
+            return SCHEMAS["cosmosqa"]
+        return SCHEMAS["reclor"] if "id_string" in fields and _are_indexed(fields, "answers", "label") else None
     if {"text", "answer"} <= fields.keys() and not {"context", "label"} & fields.keys():
-        shape = replace(SHAPES["logiqa2"], is_loose="type" not in fields)
-        return shape if _are_indexed(fields, "options", "answer") else None
+        schema = replace(SCHEMAS["logiqa2"], is_loose="type" not in fields)
+        return schema if _are_indexed(fields, "options", "answer") else None
     is_loose = not fields.keys() >= {"id", "context", "label"}
-    shape = replace(_OWN, is_loose=is_loose, keeps_empty="evidence_sources" in fields)
-    return shape if _are_indexed(fields, "options", "label") else None
+    schema = replace(_OWN, is_loose=is_loose, keeps_empty="evidence_sources" in fields)
+    return schema if _are_indexed(fields, "options", "label") else None
 
 
-def _lacks_parts(fields: dict[str, Any], shape: Shape) -> bool:
-    """Whether the passage or the answer is in a field that the shape does not have."""
+def _lacks_parts(fields: dict[str, Any], schema: Schema) -> bool:
+    """Whether the passage or the answer is in a field that the schema does not have."""
     filled = [name for name, value in fields.items() if not is_empty(value)]
-    if not {shape.context, "context"} & {*filled} and any(name in names.PASSAGE for name in filled):
+    if not {schema.context, "context"} & {*filled} and any(name in names.PASSAGE for name in filled):
         return True
-    others = (name for name in filled if name not in shape.options and not names.LIKE_AN_OPTION.fullmatch(name))
-    return not shape.usual.keys() & filled and any(map(names.LIKE_AN_ANSWER.search, others))
+    others = (name for name in filled if name not in schema.options and not names.LIKE_AN_OPTION.fullmatch(name))
+    return not schema.usual.keys() & filled and any(map(names.LIKE_AN_ANSWER.search, others))
 
 
 def _are_indexed(fields: dict[str, Any], options: str, label: str) -> bool:

@@ -81,7 +81,7 @@ def generate(split: str, count: int | None = None) -> Iterator[Question]:
 
 
 def _rows(things: list[tuple[str, ...]], label: int) -> list[str]:
-    """Rows in the shape of ConceptNet-100K. A false one takes the next thing's place or use."""
+    """Rows in the schema of ConceptNet-100K. A false one takes the next thing's place or use."""
     others = things if label else [*things[1:], things[0]]
     return [
         f"{relation}\t{thing[0]}\t{other[column]}\t{label}\n"

@@ -26,13 +26,13 @@ _JSON = re.compile(r"""\s*+(\{\s*+($|["'}]|\w+:)|\[\s*+($|[\[\]{"]|\d+\s*,))""")
 _LOGIQA_LINES = 7
 
 
-def read_rows(path: Path, layout: FileLayout, name: str) -> Iterator[Row]:
+def read_rows(path: Path, config: FileLayout, name: str) -> Iterator[Row]:
     """`name` is what messages call the file."""
     with _opened(path, name) as file:
         if file.peek(4).startswith(_ZIP):
             from mcreason.data.formats.workbooks import workbook_rows
 
-            yield from workbook_rows(path, layout, name)
+            yield from workbook_rows(path, config, name)
         elif file.peek(4).startswith(_PARQUET):
             from mcreason.data.formats.arrow import parquet_rows
 
@@ -41,7 +41,7 @@ def read_rows(path: Path, layout: FileLayout, name: str) -> Iterator[Row]:
             raise UserError(f"{name} is an old .xls workbook, or has a password. Save it as plain .xlsx or CSV.")
         else:
             with _as_text(file, name) as text:
-                yield from _text_rows(text, layout)
+                yield from _text_rows(text, config)
 
 
 def read_lines(path: Path) -> Iterator[Line]:
@@ -91,17 +91,17 @@ class _Unpacked(gzip.GzipFile):
         return size
 
 
-def _text_rows(file: TextIO, layout: FileLayout) -> Iterator[Row]:
+def _text_rows(file: TextIO, config: FileLayout) -> Iterator[Row]:
     raw = _numbered(file)
     number, text = first = next((line for line in raw if line[1].strip()), (0, ""))
     if _JSON.match(text) and "\0" not in text[:4]:
-        return json_rows(file, text, number, layout)
+        return json_rows(file, text, number, config)
     lines = _checked(chain([first], raw), reach=4)
     if re.fullmatch("[A-Da-d]", text.strip()):
         return _logiqa(lines)
     if text.startswith(("```", "//", "/*")):
         raise BadRow(f"line {number}", "this is a code fence or a comment, and no part of the data. Remove it")
-    return csv_rows(lines, layout) if text else iter(())
+    return csv_rows(lines, config) if text else iter(())
 
 
 def _numbered(file: TextIO) -> Iterator[Line]:

@@ -108,7 +108,7 @@ class _Stream:
         return bool(piece)
 
 
-def json_rows(file: TextIO, start: str, line: int, layout: FileLayout) -> Iterator[Row]:
+def json_rows(file: TextIO, start: str, line: int, config: FileLayout) -> Iterator[Row]:
     """`start` has been read from the file already, and begins on `line`."""
     stream = _Stream(file, start, line)
     first = True
@@ -123,28 +123,28 @@ def json_rows(file: TextIO, start: str, line: int, layout: FileLayout) -> Iterat
             except _TooLong as error:
                 if mark != "{" or not first:
                     raise
-                yield from _wrapped(stream, layout, error)
+                yield from _wrapped(stream, config, error)
         first = False
 
 
-def _wrapped(stream: _Stream, layout: FileLayout, too_long: _TooLong) -> Iterator[Row]:
+def _wrapped(stream: _Stream, config: FileLayout, too_long: _TooLong) -> Iterator[Row]:
     """The questions in an object that is too long to be one row, such as `{"data": [...]}`."""
     lists: list[str] = []
-    key, found = layout.sheet, False
+    key, found = config.sheet, False
     for _ in stream.items("{", "}"):
         name = str(stream.value())
         stream.take(":")
         if names.plain(name) in (*names.PASSAGE, *names.RARER_PASSAGE, *names.QUESTION):
             raise too_long
         if stream.next_mark() != "[":
-            if holds_questions(value := stream.value(), layout.columns):
+            if holds_questions(value := stream.value(), config.columns):
                 found = True
                 yield row_of(f"key {shown(name)}", {name: value}, "record")
             continue
         wanted = False
         for number in stream.items("[", "]"):
             value = stream.value()
-            if number == 1 and holds_questions(value, layout.columns):
+            if number == 1 and holds_questions(value, config.columns):
                 lists.append(name.strip().lower())
                 wanted = key in (None, "*") or bool(names.called(lists[-1:], key or ""))
                 with at(f"line {stream.line}"):

@@ -10,18 +10,18 @@ from mcreason.data.config import FileLayout
 from mcreason.data.formats.detection import read_lines, read_rows
 
 
-def labelled_rows(path: Path, layout: FileLayout, name: str) -> Iterator[Row]:
+def labelled_rows(path: Path, config: FileLayout, name: str) -> Iterator[Row]:
     """The rows of `dev.jsonl`. One that has no label takes its line of `dev-labels.lst` or `.txt`, if that is there."""
     stem = Path(path.name.removesuffix(".gz")).stem
     beside = [file for suffix in ("lst", "txt") if (file := path.parent / f"{stem}-labels.{suffix}").is_file()]
-    if not beside or layout.labels == "ignore" or layout.columns.label:
-        yield from read_rows(path, layout, name)
+    if not beside or config.labels == "ignore" or config.columns.label:
+        yield from read_rows(path, config, name)
         return
     try:
         labels = iter([line.strip() for _, line in read_lines(beside[0]) if line.strip()])
     except BadRow as error:
         raise UserError(f"{beside[0]}, {error}") from error
-    for row in read_rows(path, layout, name):
+    for row in read_rows(path, config, name):
         if (label := next(labels, None)) is None:
             raise UserError(f"{beside[0]} has fewer labels than {name} has rows: they end before {row.place}.")
         added = {} if names.among(row.fields, names.LABEL) else {"label": label}

@@ -38,22 +38,22 @@ class Header(NamedTuple):
     """How many of those are no part of the header."""
 
 
-def csv_rows(lines: Iterator[Line], layout: FileLayout) -> Iterator[Row]:
+def csv_rows(lines: Iterator[Line], config: FileLayout) -> Iterator[Row]:
     start: list[Line] = []
     size = 0
     for number, text in lines:
-        may_be_header = layout.header and len(start) <= 10 * MAX_TITLE_LINES
-        found = may_be_header and best_delimiter([(number, text)], lambda rows: _rank(rows, layout)[0])
-        if found and _rank(first_rows([(number, text)], found), layout)[0] == 2:
+        may_be_header = config.header and len(start) <= 10 * MAX_TITLE_LINES
+        found = may_be_header and best_delimiter([(number, text)], lambda rows: _rank(rows, config)[0])
+        if found and _rank(first_rows([(number, text)], found), config)[0] == 2:
             # A title is no CSV, so its quotation marks need not pair up.
             titles = [(f"line {above}", next(csv.reader([title], delimiter=found), [])) for above, title in start]
-            return table_rows(chain(titles, csv_cells(chain([(number, text)], lines), found)), layout, "csv")
+            return table_rows(chain(titles, csv_cells(chain([(number, text)], lines), found)), config, "csv")
         start.append((number, text))
         size += len(text)
         if len(start) > 10 * LOOK_AHEAD or size > MAX_LINE:
             break
-    delimiter = best_delimiter(start, lambda rows: _rank(rows, layout))
-    return table_rows(csv_cells(chain(start, lines), delimiter), layout, "csv")
+    delimiter = best_delimiter(start, lambda rows: _rank(rows, config))
+    return table_rows(csv_cells(chain(start, lines), delimiter), config, "csv")
 
 
 def best_delimiter(lines: list[Line], rank: Callable[[list[Cells]], Any]) -> str:
@@ -61,9 +61,9 @@ def best_delimiter(lines: list[Line], rank: Callable[[list[Cells]], Any]) -> str
     return max(_DELIMITERS, key=lambda delimiter: rank(first_rows(lines, delimiter)))
 
 
-def table_rows(cells: Iterable[Cells], layout: FileLayout, format: Literal["csv", "sheet"]) -> Iterator[Row]:
+def table_rows(cells: Iterable[Cells], config: FileLayout, format: Literal["csv", "sheet"]) -> Iterator[Row]:
     filled = (row for row in cells if not all(map(is_empty, row[1])))
-    header, start = _find_header(filled, layout)
+    header, start = _find_header(filled, config)
     if len(header.names) > MAX_FIELDS:
         raise BadRow(start[header.titles][0], f"the row has more columns than the limit of {MAX_FIELDS:,}")
     keys = [name or f"column {number}" for number, name in enumerate(header.names, start=1)]
@@ -94,13 +94,13 @@ def table_rows(cells: Iterable[Cells], layout: FileLayout, format: Literal["csv"
         yield Row(place, fields | shared, format, {written.get(key, key): cell for key, cell in fields.items()})
 
 
-def has_header(cells: Iterable[Cells], layout: FileLayout) -> bool:
+def has_header(cells: Iterable[Cells], config: FileLayout) -> bool:
     """Whether a sheet is a table of questions."""
     filled = (row for row in cells if not all(map(is_empty, row[1])))
     start = list(islice(filled, LOOK_AHEAD))
-    if not layout.header:
+    if not config.header:
         return bool(start)
-    return any(_score(_names(row), layout.columns) for _, row in start[: MAX_TITLE_LINES + 1]) or _is_lettered(start)
+    return any(_score(_names(row), config.columns) for _, row in start[: MAX_TITLE_LINES + 1]) or _is_lettered(start)
 
 
 def csv_cells(lines: Iterator[Line], delimiter: str) -> Iterator[Cells]:
@@ -139,9 +139,9 @@ def first_rows(lines: list[Line], delimiter: str) -> list[Cells]:
     return rows
 
 
-def _rank(rows: list[Cells], layout: FileLayout) -> tuple[int, bool, int]:
+def _rank(rows: list[Cells], config: FileLayout) -> tuple[int, bool, int]:
     """How well a delimiter splits the first rows."""
-    scores = [_score(_names(row), layout.columns) for _, row in rows[: MAX_TITLE_LINES + 1] if layout.header]
+    scores = [_score(_names(row), config.columns) for _, row in rows[: MAX_TITLE_LINES + 1] if config.header]
     return max(scores, default=0), _is_lettered(rows), min((len(row) for _, row in rows), default=0)
 
 
@@ -182,18 +182,18 @@ def _score(row: list[str], columns: Columns) -> int:
     return int(len(row) >= 3 and bool(asked or worded or (runs and names.among(row, names.LABEL))))
 
 
-def _find_header(rows: Iterator[Cells], layout: FileLayout) -> tuple[Header, list[Cells]]:
+def _find_header(rows: Iterator[Cells], config: FileLayout) -> tuple[Header, list[Cells]]:
     """The header, and the rows that were read to find it."""
     start: list[Cells] = []
     scores = []
-    for row in islice(rows, MAX_TITLE_LINES + 1 if layout.header else 1):
+    for row in islice(rows, MAX_TITLE_LINES + 1 if config.header else 1):
         start.append(row)
-        scores.append(_score(_names(row[1]), layout.columns) if layout.header else 0)
+        scores.append(_score(_names(row[1]), config.columns) if config.header else 0)
         if scores[-1] == 2:
             break
     if not start:
         return Header([], 0), []
-    if not layout.header:
+    if not config.header:
         return Header([""] * len(start[0][1]), 0), start
     # An option such as "stem" does not make a header of a row that ends on its answer like the rest.
     if not any(scores) or (max(scores) == 1 and _is_lettered(start)):
@@ -242,13 +242,13 @@ def _is_lettered(rows: list[Cells]) -> bool:
 
 
 class NoHeader(BadRow):
-    """A table in MMLU's layout, too short to prove it."""
+    """A table in MMLU's schema, too short to prove it."""
 
     width = 0
 
 
 def _headerless(rows: list[Cells]) -> Header:
-    """MMLU's layout. If the last option is ever the answer, there is no room for an id or a passage."""
+    """MMLU's schema. If the last option is ever the answer, there is no room for an id or a passage."""
     place, first = rows[0]
     remedy = "data.header=false data.columns.question=column1 data.columns.options=[column2,column3,...]"
     if any(re.fullmatch(r"ANSWER: ?[A-Z]\s*", str(row[0])) for _, row in rows):

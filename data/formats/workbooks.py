@@ -47,7 +47,7 @@ class _Marks(NamedTuple):
     uncomputed: set[tuple[int, int]]
 
 
-def workbook_rows(path: Path, layout: FileLayout, name: str) -> Iterator[Row]:
+def workbook_rows(path: Path, config: FileLayout, name: str) -> Iterator[Row]:
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             _check_archive(archive, path.stat().st_size, name)
@@ -55,10 +55,10 @@ def workbook_rows(path: Path, layout: FileLayout, name: str) -> Iterator[Row]:
                 warnings.simplefilter("ignore")  # about styles and extensions, none of which is read
                 book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
             with closing(book):
-                for sheet in _chosen(book, layout, name):
+                for sheet in _chosen(book, config, name):
                     with archive.open(sheet._worksheet_path) as source:
                         marks = _marks(source)
-                    yield from table_rows(_cells(sheet, marks, name), layout, "sheet")
+                    yield from table_rows(_cells(sheet, marks, name), config, "sheet")
     except (BadRow, UserError):
         raise
     except Exception as error:  # openpyxl lets through whatever a damaged part causes
@@ -77,16 +77,16 @@ def _check_archive(archive: zipfile.ZipFile, packed: int, name: str) -> None:
         )
 
 
-def _chosen(book: Any, layout: FileLayout, name: str) -> list[Any]:
+def _chosen(book: Any, config: FileLayout, name: str) -> list[Any]:
     sheets = book.worksheets
     for sheet in sheets:
         sheet.reset_dimensions()  # some programs write wrong ones, which would hide rows
-    if layout.sheet in (None, "*"):
+    if config.sheet in (None, "*"):
         sheets = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
-        tables = [sheet for sheet in sheets if has_header(_cells(sheet, _Marks({}, set()), None), layout)]
+        tables = [sheet for sheet in sheets if has_header(_cells(sheet, _Marks({}, set()), None), config)]
         sheets = tables or sheets[:1]
     try:
-        return [book[title] for title in choose_lists([sheet.title for sheet in sheets], layout.sheet)]
+        return [book[title] for title in choose_lists([sheet.title for sheet in sheets], config.sheet)]
     except ValueError as error:
         raise UserError(f"{name}: of its sheets, {error}.") from error
 

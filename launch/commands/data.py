@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from mcreason.launch.flags import add_command, add_file, open_file, print_json
 
 if TYPE_CHECKING:
-    from mcreason.data.readers import Entry
+    from mcreason.data.parsing import Entry
 
 OWN_KEYS = ("id", "context", "question", "options", "label", "evidence")
 
@@ -55,8 +55,8 @@ def check(options: Namespace, results: TextIO) -> None:
     from mcreason.training.config.loading import load_recipe, parse_overrides
 
     recipe = load_recipe(options.recipe, parse_overrides(options.overrides))
-    source = Source(options.file, mend=recipe.data.mend, layout=recipe.data)
-    other = Source(options.against, mend=recipe.data.mend, layout=recipe.data) if options.against else None
+    source = Source(options.file, mend=recipe.data.mend, config=recipe.data)
+    other = Source(options.against, mend=recipe.data.mend, config=recipe.data) if options.against else None
     report = data_check.check(source, recipe, other)
     if options.json:
         print_json(report, results)

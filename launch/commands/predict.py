@@ -63,9 +63,7 @@ def predict(options: Namespace, results: TextIO) -> None:
         raise UserError(f"--output {output} is {'a folder' if output.is_dir() else 'the file of questions'}")
     with answers(options.models, options, labelled=False) as (survey, answered), _writing(output, results) as file:
         if form == "submission" and (form := survey.source.data_set()) not in LEADERBOARDS:
-            raise UserError(
-                f"{options.file} is not in a leaderboard's layout: give --format {' or '.join(LEADERBOARDS)}"
-            )
+            raise UserError(f"{options.file} has no leaderboard's schema: give --format {' or '.join(LEADERBOARDS)}")
         if form == "reclor" and file.isatty():
             raise UserError("ReClor's submission is a NumPy file: give --output submission.npy")
         if form == "xlsx" and file.isatty():
@@ -90,7 +88,7 @@ def _sheet(survey: Survey, options: Namespace, workbook: bool) -> "AnswerSheet":
     """With the file's labels, unless they cannot be read: answering does not need them."""
     from mcreason.inference.answer_sheet import AnswerSheet
 
-    source = replace(survey.source, layout=open_file(options).layout)
+    source = replace(survey.source, config=open_file(options).config)
     try:
         for _ in source:
             pass

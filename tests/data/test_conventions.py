@@ -1,4 +1,4 @@
-"""What is decided once for a file, or once for a run, and the layouts that are refused by name."""
+"""What is decided once for a file, or once for a run, and the schemas that are refused by name."""
 
 import gzip
 import json
@@ -32,7 +32,7 @@ def write(tmp_path):
 
 @pytest.fixture
 def read(write):
-    return lambda content, **settings: list(Source(write(content), layout=FileLayout(**settings)))
+    return lambda content, **settings: list(Source(write(content), config=FileLayout(**settings)))
 
 
 @pytest.fixture
@@ -141,8 +141,8 @@ def test_a_template_with_remarks_in_its_header(tmp_path):
     for row in [None, "My quiz"], header, fruit, [2, "Which floats?", "Anvil", "Coin", "Key", "Cork", 20, 4], [3]:
         book.active.append(row)
     book.save(path := tmp_path / "quiz.xlsx")
-    for layout in FileLayout(), FileLayout(columns=Columns(question=header[1], options=options)):
-        assert [q.options[q.label] for q in Source(str(path), layout=layout)] == ["Plum", "Cork"]
+    for config in FileLayout(), FileLayout(columns=Columns(question=header[1], options=options)):
+        assert [q.options[q.label] for q in Source(str(path), config=config)] == ["Plum", "Cork"]
 
 
 @pytest.mark.parametrize(

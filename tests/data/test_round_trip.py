@@ -1,4 +1,4 @@
-"""A property of every layout: random questions with awkward options come back the same, or are refused."""
+"""A property of every schema: random questions with awkward options come back the same, or are refused."""
 
 import json
 import random
@@ -6,11 +6,11 @@ from collections import Counter
 from itertools import product
 
 import pytest
-from question_layouts import FORMATS, SHAPES, gold, keyed, letter, prefixed, table, usual
+from question_schemas import FORMATS, SCHEMAS, gold, keyed, letter, prefixed, table, usual
 
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
-from mcreason.data.readers import read_questions
+from mcreason.data.parsing import read_questions
 
 PASSAGE = "Owls, and larks."
 PLAIN = ["a fern", "the moss", "Café 猫", "None", 'a "lichen"', "grey; or not"]
@@ -54,11 +54,11 @@ def as_logiqa(questions):
     return "".join("\n" + "\n".join(record) + "\n" for record in records)
 
 
-def saved(shape, format):
-    return lambda questions: format(list(map(shape, questions)))
+def saved(schema, format):
+    return lambda questions: format(list(map(schema, questions)))
 
 
-ROWS = SHAPES | {
+ROWS = SCHEMAS | {
     "our own": Question.to_json,
     "ReClor": as_published("answers", context=lambda q: q.context, label=lambda q: q.label, id_string=lambda q: q.id),
     "LogiQA 2.0": as_published("options", text=lambda q: q.context, answer=lambda q: q.label, type=lambda q: "a"),
@@ -67,7 +67,7 @@ ROWS = SHAPES | {
     ),
     "distractors": lambda q: usual(q, correct_answer=gold(q), incorrect_answers=wrong_options(q)),
 }
-LAYOUTS = {(shape, format): saved(ROWS[shape], FORMATS[format]) for shape, format in product(ROWS, FORMATS)}
+WRITERS = {(schema, format): saved(ROWS[schema], FORMATS[format]) for schema, format in product(ROWS, FORMATS)}
 WHOLE_FILES = {("RACE", "JSON"): as_race, ("MMLU", "CSV"): as_mmlu, ("LogiQA", "text"): as_logiqa}
 
 
@@ -75,10 +75,11 @@ def wrong_options(question):
     return [option for index, option in enumerate(question.options) if index != question.label]
 
 
-def content_of(question, shape):
-    """A layout with distractors keeps no order, and MMLU's no passage."""
-    order = (sorted(question.options), gold(question)) if shape == "distractors" else (question.options, question.label)
-    return shape == "MMLU" or question.context, question.question, order
+def content_of(question, schema):
+    """A schema with distractors keeps no order, and MMLU's no passage."""
+    shuffled = schema == "distractors"
+    order = (sorted(question.options), gold(question)) if shuffled else (question.options, question.label)
+    return schema == "MMLU" or question.context, question.question, order
 
 
 @pytest.mark.parametrize(
@@ -86,21 +87,21 @@ def content_of(question, shape):
 )
 def test_awkward_options_come_back_the_same_or_are_refused(tmp_path, seeds, stride):
     path, outcomes, wrong = tmp_path / "questions", Counter(), []
-    layouts = [*list(LAYOUTS.items())[::stride], *list(WHOLE_FILES.items()) * 10]
-    for seed, (number, ((shape, format), write)) in product(seeds, enumerate(layouts)):
-        questions = list(random_questions(random.Random(f"{seed} {number}"), 4 if shape in ("MMLU", "LogiQA") else 2))
+    schemas = [*list(WRITERS.items())[::stride], *list(WHOLE_FILES.items()) * 10]
+    for seed, (number, ((schema, format), write)) in product(seeds, enumerate(schemas)):
+        questions = list(random_questions(random.Random(f"{seed} {number}"), 4 if schema in ("MMLU", "LogiQA") else 2))
         content = write(questions)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         try:
             found = list(read_questions(path, mend=False))
         except UserError:
-            outcomes[shape, "refused"] += 1
+            outcomes[schema, "refused"] += 1
             continue
-        outcomes[shape, "read"] += 1
+        outcomes[schema, "read"] += 1
         for written, read in zip(questions, found, strict=True):
-            if content_of(written, shape) != content_of(read, shape):
-                wrong.append(f"{shape}, {format}: {written.options} {written.label} as {read.options} {read.label}")
+            if content_of(written, schema) != content_of(read, schema):
+                wrong.append(f"{schema}, {format}: {written.options} {written.label} as {read.options} {read.label}")
     assert not wrong, "\n".join(wrong)
-    read = {shape: count for (shape, outcome), count in outcomes.items() if outcome == "read"}
-    assert read.keys() == {shape for shape, _ in outcomes}
+    read = {schema: count for (schema, outcome), count in outcomes.items() if outcome == "read"}
+    assert read.keys() == {schema for schema, _ in outcomes}
     assert sum(read.values()) > 2 / 3 * outcomes.total()

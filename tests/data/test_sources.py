@@ -64,21 +64,21 @@ def test_messages_name_standard_input(stdin, monkeypatch):
         list(Source("-"))
 
 
-def test_commands_take_the_layout(tmp_path):
+def test_commands_take_the_schema(tmp_path):
     (path := tmp_path / "exam.csv").write_text("Frage;eins;zwei;drei;Lösung\nWer?;x;y;z;1\n", encoding="utf-8")
     names = "data.columns.question=Frage", "data.columns.options=[eins,zwei,drei]", "data.columns.label=Lösung"
     [row] = json_lines(command("data", "show", path, *names, "data.labels=from1"))
     assert row == {"id": "1", "context": "", "question": "Wer?", "options": ["x", "y", "z"], "label": 0}
 
 
-def test_a_named_data_set_ignores_the_layout(tmp_path, monkeypatch):
+def test_a_named_data_set_ignores_the_schema(tmp_path, monkeypatch):
     monkeypatch.setenv("MCREASON_CACHE", str(tmp_path))
     (path := tmp_path / "data/reclor/val.json").parent.mkdir(parents=True)
     path.write_text(json.dumps([{"question": "Who?", "answers": ["x", "y"], "label": 1, "id_string": "val_0"}]))
     for name in "reclor:dev", "logic:dev":
         plain = list(Source(name, 5))
-        assert list(Source(name, 5, layout=FileLayout(columns=Columns(question="Frage"), labels="from1"))) == plain
-        assert list(Source(name, 5, layout=FileLayout(labels="ignore"))) == [replace(q, label=None) for q in plain]
+        assert list(Source(name, 5, config=FileLayout(columns=Columns(question="Frage"), labels="from1"))) == plain
+        assert list(Source(name, 5, config=FileLayout(labels="ignore"))) == [replace(q, label=None) for q in plain]
 
 
 def test_a_file_that_has_changed_is_decided_anew(tmp_path):
@@ -203,7 +203,7 @@ def test_labels_in_a_file_beside_the_questions(tmp_path, row, labels, expected):
         write_all(tmp_path, {"dev-labels.lst": wrong})
         with pytest.raises(UserError, match="dev-labels.lst has (more|fewer) labels than .*dev.jsonl has rows"):
             list(Source(str(tmp_path)))
-    assert len(list(Source(str(tmp_path), layout=FileLayout(labels="ignore")))) == 2
+    assert len(list(Source(str(tmp_path), config=FileLayout(labels="ignore")))) == 2
     write_all(tmp_path, {"dev-labels.lst": "0\n7\n"})
     with pytest.raises(UserError, match=r"dev.jsonl, line 2 \(with its label in dev-labels.lst\): the label '7'"):
         list(Source(str(tmp_path)))
@@ -215,7 +215,7 @@ def test_our_own_files_are_read_exactly(tmp_path):
     (path := tmp_path / "evidence.jsonl").write_text(line)
     assert list(Source(str(path), strict=True)) == [question]
     assert list(Source(str(path), strict=True, evidence=False)) == [question.without_evidence()]
-    assert list(Source(str(path), layout=FileLayout(prefixes="keep"))) == [replace(question, id="1")]
+    assert list(Source(str(path), config=FileLayout(prefixes="keep"))) == [replace(question, id="1")]
     for bad in line[:-9], line.replace('"label": 2', '"label": "2"'), line.replace('"label": 2', '"label": 3'):
         path.write_text(line + bad)
         with pytest.raises(DamagedFile, match="evidence.jsonl.* line 2"):

@@ -6,7 +6,7 @@ from mcreason.common.errors import UserError
 from mcreason.data.columns.labels import LOOK_AHEAD
 from mcreason.data.columns.rows import Row
 from mcreason.data.config import Columns, FileLayout
-from mcreason.data.readers import Reading, questions_from
+from mcreason.data.parsing import FileParser, questions_from
 
 WORDS, NUMBERS, LETTERS = ["red", "green", "blue"], ["2", "1", "3"], ["B", "A", "C"]
 
@@ -90,7 +90,7 @@ def test_one_option_may_be_marked():
     assert labels_of(given, labels="ignore") == [None]
 
 
-def test_our_own_shape_counts_from_0(caplog):
+def test_our_own_schema_counts_from_0(caplog):
     loose = {"question": "Which?", "options": NUMBERS, "label": 1}
     assert labels_of([loose | {"id": "1", "context": ""}]) == [1]
     assert not caplog.records
@@ -108,10 +108,10 @@ def test_labels_are_decided_once_and_from_no_more_rows_than_it_takes():
             read.append(number)
             yield Row(f"row {number}", rows([number % 3])[0], "record")
 
-    reading = Reading("rows", endless, FileLayout())
-    assert [question.label for question in islice(reading.questions(), 3)] == [0, 1, 2]
+    parser = FileParser("rows", endless, FileLayout())
+    assert [question.label for question in islice(parser.questions(), 3)] == [0, 1, 2]
     assert len(read) == LOOK_AHEAD + 3
-    next(reading.questions())
+    next(parser.questions())
     assert len(read) == LOOK_AHEAD + 4
 
 

@@ -7,7 +7,7 @@ import pytest
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.config import FileLayout
-from mcreason.data.readers import questions_from, read_questions
+from mcreason.data.parsing import questions_from, read_questions
 
 ASKED = {"question": "Which?"}
 EXAMPLE = {"question": "An example?", "choices": ["v", "w"], "answer": "A"}

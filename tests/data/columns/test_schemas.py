@@ -1,4 +1,4 @@
-"""The same seeded questions, saved in each shape and format, read the same."""
+"""The same seeded questions, saved in each schema and format, read the same."""
 
 import json
 import random
@@ -6,13 +6,13 @@ from dataclasses import replace
 from itertools import groupby
 
 import pytest
-from question_layouts import FORMATS, SHAPES, frame, gold, keyed, letter, lines, prefixed, table, usual
+from question_schemas import FORMATS, SCHEMAS, frame, gold, keyed, letter, lines, prefixed, table, usual
 
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.config import Columns, FileLayout
 from mcreason.data.formats import json_rows
-from mcreason.data.readers import questions_from, read_questions
+from mcreason.data.parsing import questions_from, read_questions
 
 TEXTS = ["A small owl", 'He said "no"', "it's grey; or not", "2.5", "1,200", "Café 猫", "B. subtilis", "None", "-4 °C"]
 
@@ -40,9 +40,9 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_a_shape_reads_the_same_in_every_format(read, caplog, shape):
-    rows = list(map(SHAPES[shape], RAGGED))
+@pytest.mark.parametrize("schema", SCHEMAS)
+def test_a_schema_reads_the_same_in_every_format(read, caplog, schema):
+    rows = list(map(SCHEMAS[schema], RAGGED))
     for name, save in FORMATS.items():
         assert read(save(rows)) == RAGGED, name
         assert not caplog.records, name
@@ -136,7 +136,7 @@ def content(questions):
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_public_shapes(read, caplog, name):
+def test_public_schemas(read, caplog, name):
     questions, row_of, expected = PUBLIC[name]
     rows = json.loads(json.dumps(list(map(row_of, questions))))
     for save in lines, table:
@@ -184,7 +184,7 @@ def test_parallel_lists_must_be_as_long_as_each_other(read):
 def test_a_wrapper_reads_the_same_whether_or_not_it_fits_one_row(read, monkeypatch, limit):
     monkeypatch.setattr(json_rows, "MAX_LINE", limit)
     monkeypatch.setattr(json_rows, "_PIECE", 7)
-    rows = list(map(SHAPES["pairs"], RAGGED))
+    rows = list(map(SCHEMAS["pairs"], RAGGED))
     for name in "JSON", "JSON in a wrapper", "JSON by id":
         assert read("\n" + FORMATS[name](rows).replace("{", "{\n")) == RAGGED
     splits = json.dumps({"train": rows[:20], "Test": rows[20:]}, indent=1)

@@ -1,4 +1,4 @@
-"""The readers on the published files, against the plainest possible parse of each."""
+"""The parser on the published files, against the plainest possible parse of each."""
 
 import csv
 import hashlib
@@ -7,10 +7,10 @@ import re
 
 import pytest
 
-from mcreason.data.columns.schemas import SHAPES
+from mcreason.data.columns.schemas import SCHEMAS
 from mcreason.data.config import FileLayout
 from mcreason.data.datasets.catalog import DATA_SETS
-from mcreason.data.readers import Reading, read_questions
+from mcreason.data.parsing import FileParser, read_questions
 from mcreason.data.sources import Source
 
 COUNTS = {
@@ -62,7 +62,7 @@ def test_count_and_gold_options(public_data, caplog, file):
 @pytest.mark.parametrize("file", [file for file in COUNTS if "rain" not in file])
 def test_the_declared_layout_reads_what_the_path_does(public_data, caplog, file):
     path = public_data / file
-    declared = Reading.of_file(path, FileLayout(), file, SHAPES[path.parent.name]).questions()
+    declared = FileParser.of_file(path, FileLayout(), file, SCHEMAS[path.parent.name]).questions()
     assert [(q, q.fields) for q in declared] == [(q, q.fields) for q in read_questions(path)]
     assert not caplog.records
 

@@ -6,7 +6,7 @@ import pytest
 
 from mcreason.common.errors import UserError
 from mcreason.data.config import FileLayout
-from mcreason.data.readers import read_questions
+from mcreason.data.parsing import read_questions
 
 HEADER = ["Passage", "Question", "A", "B", "Answer"]
 

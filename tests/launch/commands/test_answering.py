@@ -41,7 +41,7 @@ def test_submissions(trained, file, tmp_path):
         command("predict", trained(), file, "--format", "commonsenseqa").split()[1]
         == f"logic-test-1,{'ABCD'[answers[1]]}"
     )
-    with pytest.raises(UserError, match="not in a leaderboard's layout"):
+    with pytest.raises(UserError, match="no leaderboard's schema"):
         command("predict", trained(), file, "--format", "submission")
     (own := tmp_path / "test.csv").write_text("id,context,question,answer0,answer1,answer2,answer3\nx,A.,B?,a,b,c,d\n")
     assert command("predict", trained(), own, "--format", "submission").startswith("id,label\nx,")

@@ -1,4 +1,4 @@
-"""Ways to save questions: `SHAPES` makes a row of one, and `FORMATS` a file's content of rows."""
+"""Ways to save questions: `SCHEMAS` makes a row of one, and `FORMATS` a file's content of rows."""
 
 import csv
 import gzip
@@ -38,7 +38,7 @@ def usual(q, **rest):
     return {"id": q.id, "passage": q.context, "question": q.question, **rest}
 
 
-SHAPES = {
+SCHEMAS = {
     "letter columns": lambda q: usual(q, **keyed(q), Answer=letter(q)),
     "numbered columns": lambda q: usual(q, **keyed(q, "Option {}", "12345"), **{"Correct answer (1-5)": q.label + 1}),
     "columns from 0": lambda q: usual(q, **keyed(q, "choice_{}", "01234"), gold=q.label),

@@ -15,11 +15,11 @@ from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.columns import names
 from mcreason.data.columns.drafts import Draft, Drafter, Opening, flattened
-from mcreason.data.columns.labels import BY_SHAPE, LOOK_AHEAD, MEANINGS, Decision, LabelColumn, decide, survey
+from mcreason.data.columns.labels import BY_SCHEMA, LOOK_AHEAD, MEANINGS, Decision, LabelColumn, decide, survey
 from mcreason.data.columns.nesting import single_rows
 from mcreason.data.columns.options import has_prefixes
 from mcreason.data.columns.rows import BadRow, Row, at, row_of
-from mcreason.data.columns.schemas import Shape, shape_of
+from mcreason.data.columns.schemas import Schema, schema_of
 from mcreason.data.columns.values import as_json, shown
 from mcreason.data.config import ABSENT, Columns, FileLayout
 from mcreason.data.formats.label_files import labelled_rows
@@ -44,20 +44,20 @@ class Entry(NamedTuple):
     """The names, in lower case, of the row's fields that are no part of the question."""
 
 
-class Reading:
+class FileParser:
     """Rows that can be gone through again, and what has been learnt about them, which is learnt once."""
 
-    def __init__(self, name: str, rows: Callable[[], Iterator[Row]], layout: FileLayout, shape: Shape | None = None):
-        """With a data set's `shape`, nothing is guessed."""
-        self.name, self._raw_rows, self.declared = name, rows, shape
-        self.layout = shape.layout(layout) if shape else layout
+    def __init__(self, name: str, rows: Callable[[], Iterator[Row]], config: FileLayout, schema: Schema | None = None):
+        """With a data set's `schema`, nothing is guessed."""
+        self.name, self._raw_rows, self.declared = name, rows, schema
+        self.config = schema.config(config) if schema else config
         self.warned: set[str] = set()
         """The subjects that have had their warning, which the files of a folder share."""
 
     @classmethod
-    def of_file(cls, path: Path, layout: FileLayout, name: str, shape: Shape | None = None) -> "Reading":
-        reading = cls(name, lambda: labelled_rows(path, reading.layout, name), layout, shape)
-        return reading
+    def of_file(cls, path: Path, config: FileLayout, name: str, schema: Schema | None = None) -> "FileParser":
+        parser = cls(name, lambda: labelled_rows(path, parser.config, name), config, schema)
+        return parser
 
     def questions(self, mend: bool = True) -> Iterator[Question]:
         return (entry.question for entry in self.entries(mend))
@@ -66,37 +66,37 @@ class Reading:
         """`mend` repairs the known damage in ReClor's and LogiQA's text."""
         with self.naming_file():
             self._check_columns()
-            for shape, (question, answer, roles, row) in self._drafts(warn=True):
+            for schema, (question, answer, roles, row) in self._drafts(warn=True):
                 with at(row.place):
                     decision = self._decision if roles.label and not roles.distractors else Decision()
-                    if self.layout.labels != "ignore" and (answer.labels or answer.options.marked):
-                        label = decision.label(answer, self.layout.labels, partial(self._warn, row.place))
+                    if self.config.labels != "ignore" and (answer.labels or answer.options.marked):
+                        label = decision.label(answer, self.config.labels, partial(self._warn, row.place))
                         question = replace(question, label=label)
-                    if mend and shape.mend:
-                        question = _edited(question, shape.mend)
-                    question = self._without_entities(question, shape, row.place)
-                meaning = next(iter(decision.meanings.values()), [self.layout.labels])[0]
+                    if mend and schema.mend:
+                        question = _edited(question, schema.mend)
+                    question = self._without_entities(question, schema, row.place)
+                meaning = next(iter(decision.meanings.values()), [self.config.labels])[0]
                 keys = answer.options.named_as("text" if roles.distractors else meaning)
                 yield Entry(question, row.place, row.cells or row.fields, keys, roles.rest)
 
-    def first(self) -> tuple[Shape, Draft]:
+    def first(self) -> tuple[Schema, Draft]:
         with self.naming_file():
             return next(self._drafts(warn=False))
 
     def account(self) -> dict[str, Any]:
         """Which field of the first row became what, and what the labels are taken for."""
-        shape, draft = self.first()
+        schema, draft = self.first()
         labels = {}
-        if self.layout.labels != "ignore" and draft.roles.distractors:
+        if self.config.labels != "ignore" and draft.roles.distractors:
             labels = {draft.roles.label[0]: "the right option, shuffled in among the others"}
-        elif self.layout.labels == "auto":
+        elif self.config.labels == "auto":
             for name, meanings in self._decision.meanings.items():
                 labels[name] = f"{' or '.join(MEANINGS[m] for m in meanings)}, going by {self._decision.reasons[name]}"
-        elif self.layout.labels != "ignore":
+        elif self.config.labels != "ignore":
             reason = "the data set" if self.declared else "data.labels"
-            labels = dict.fromkeys(draft.roles.label, f"{MEANINGS[self.layout.labels]}, going by {reason}")
+            labels = dict.fromkeys(draft.roles.label, f"{MEANINGS[self.config.labels]}, going by {reason}")
         columns = {"other" if role == "rest" else role: keys for role, keys in vars(draft.roles).items() if keys}
-        return {"data_set": shape.data_set, "first_row": draft.row.place, "columns": columns, "labels": labels}
+        return {"data_set": schema.data_set, "first_row": draft.row.place, "columns": columns, "labels": labels}
 
     @contextmanager
     def naming_file(self) -> Iterator[None]:
@@ -105,11 +105,16 @@ class Reading:
         except BadRow as error:
             raise UserError(f"{self.name}, {error}") from error
 
-    def _without_entities(self, question: Question, shape: Shape, place: str) -> Question:
-        if self.layout.html_entities == "decode":
+    def _without_entities(self, question: Question, schema: Schema, place: str) -> Question:
+        if self.config.html_entities == "decode":
             return _edited(question, partial(_ENTITY.sub, lambda entity: html.unescape(entity[0])))
         found = _ENTITY.search(" ".join((question.context, question.question, *question.options)))
-        if found and html.unescape(found[0]) != found[0] and self.layout.html_entities == "auto" and not shape.data_set:
+        if (
+            found
+            and html.unescape(found[0]) != found[0]
+            and self.config.html_entities == "auto"
+            and not schema.data_set
+        ):
             remedy = "Set data.html_entities=decode, or data.html_entities=keep"
             self._warn(place, "entities", f"{found[0]!r} looks like HTML, and is read as it stands. {remedy}")
         return question
@@ -117,49 +122,49 @@ class Reading:
     @cached_property
     def label_columns(self) -> dict[str, LabelColumn]:
         """What the rows leave open about their labels. `conventions.agree` narrows it by a run's other files."""
-        return survey(draft.answer for _, draft in self._drafts(warn=False)) if self.layout.labels == "auto" else {}
+        return survey(draft.answer for _, draft in self._drafts(warn=False)) if self.config.labels == "auto" else {}
 
     @cached_property
     def _decision(self) -> Decision:
         decision, remedy = decide(self.label_columns), "Set data.labels=from0 or data.labels=from1"
         for name, meanings in decision.meanings.items():
-            shape, place, reason = self._shape, self.label_columns[name].place, decision.reasons[name]
-            if shape.is_loose and reason == BY_SHAPE:
-                cause = f"{name!r} is counted from 0, as is usual in files of this shape, but no row shows that it is"
+            schema, place, reason = self._schema, self.label_columns[name].place, decision.reasons[name]
+            if schema.is_loose and reason == BY_SCHEMA:
+                cause = f"{name!r} is counted from 0, as is usual in files of this schema, but no row shows that it is"
                 self._warn(place, "counting", f"{cause}. {remedy}")
-            elif shape.usual.get(name) == "from0" and meanings == ["from1"]:
+            elif schema.usual.get(name) == "from0" and meanings == ["from1"]:
                 cause = f"{name!r} is counted from 1, since {reason} is out of range from 0"
-                self._warn(place, "counting", f"{cause}, though files of this shape count from 0. {remedy}")
+                self._warn(place, "counting", f"{cause}, though files of this schema count from 0. {remedy}")
         return decision
 
     @cached_property
     def opening(self) -> Opening:
         """`conventions.agree` adds a run's other files to one that is too short to show anything."""
         drafts: list[Draft] = []
-        drafter = Drafter(self._shape, replace(self.layout, prefixes="keep"), lambda *_: None, Opening)
+        drafter = Drafter(self._schema, replace(self.config, prefixes="keep"), lambda *_: None, Opening)
         with suppress(BadRow, ValueError):  # A bad row is reported when it is reached.
             drafts.extend(drafter(row, number) for number, row in enumerate(islice(self._rows(), LOOK_AHEAD), 1))
         prefixed = sum(has_prefixes(draft.answer.options) for draft in drafts)
         return Opening(len(drafts), prefixed, len({draft.question.id for draft in drafts}) < len(drafts))
 
     def _rows(self) -> Iterator[Row]:
-        return (single for row in self._raw_rows() for single in single_rows(row, self.layout))
+        return (single for row in self._raw_rows() for single in single_rows(row, self.config))
 
-    def _drafts(self, warn: bool) -> Iterator[tuple[Shape, Draft]]:
+    def _drafts(self, warn: bool) -> Iterator[tuple[Schema, Draft]]:
         rows = self._rows()
         if (first := next(rows, None)) is None:
             raise UserError(f"{self.name} holds no questions.")
-        self._shape = shape = self.declared or shape_of(first)
-        drafter = Drafter(shape, self.layout, self._warn if warn else lambda *_: None, lambda: self.opening)
+        self._schema = schema = self.declared or schema_of(first)
+        drafter = Drafter(schema, self.config, self._warn if warn else lambda *_: None, lambda: self.opening)
         for number, row in enumerate(chain([first], rows), start=1):
             with at(row.place):
                 draft = drafter(row, number)
-            yield shape, draft
+            yield schema, draft
 
     def _check_columns(self) -> None:
         """A column that a setting names must be in some row, but a test file may lack the label's."""
-        columns, first = self.layout.columns, None
-        roles = [role for role in vars(columns) if role != "label" or self.layout.labels != "ignore"]
+        columns, first = self.config.columns, None
+        roles = [role for role in vars(columns) if role != "label" or self.config.labels != "ignore"]
         missing = [(role, name) for role in roles for name in columns.named(role) if name != ABSENT]
         for row in self._rows() if missing and not self.declared else ():
             first = first or row
@@ -187,23 +192,23 @@ def _edited(question: Question, edit: Callable[[str], str]) -> Question:
     return replace(question, context=context, question=asked, options=tuple(options))
 
 
-def read_questions(path: Path, layout: FileLayout = _AUTOMATIC, *, mend: bool = True) -> Iterator[Question]:
+def read_questions(path: Path, config: FileLayout = _AUTOMATIC, *, mend: bool = True) -> Iterator[Question]:
     """A file's questions in order."""
-    return Reading.of_file(path, layout, str(path)).questions(mend)
+    return FileParser.of_file(path, config, str(path)).questions(mend)
 
 
 def questions_from(
-    rows: Iterable[Mapping[str, Any]], layout: FileLayout = _AUTOMATIC, *, mend: bool = True
+    rows: Iterable[Mapping[str, Any]], config: FileLayout = _AUTOMATIC, *, mend: bool = True
 ) -> Iterator[Question]:
-    """Questions from mappings in any of the shapes that files have.
+    """Questions from mappings in any of the schemas that files have.
 
     Labels and named columns may take a whole pass, so unless there are none to read, the rows are held in a list.
     """
     rest = iter(rows)
-    held = list(islice(rest, None if layout.labels == "auto" or layout.columns != Columns() else LOOK_AHEAD))
+    held = list(islice(rest, None if config.labels == "auto" or config.columns != Columns() else LOOK_AHEAD))
 
     def numbered() -> Iterator[Row]:
         return (row_of(f"row {number}", as_json(row), "record") for number, row in enumerate(chain(held, rest), 1))
 
     if held:
-        yield from Reading("the questions", numbered, layout).questions(mend)
+        yield from FileParser("the questions", numbered, config).questions(mend)

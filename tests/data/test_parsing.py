@@ -8,7 +8,7 @@ from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.columns import rows
 from mcreason.data.config import FileLayout
-from mcreason.data.readers import read_questions
+from mcreason.data.parsing import read_questions
 from mcreason.data.sources import Source
 
 OPTIONS = ["red", "green", "blue", "grey"]
@@ -79,7 +79,7 @@ def read(write):
 
 @pytest.mark.parametrize("saved", SAVED)
 @pytest.mark.parametrize("name", FILES)
-def test_every_shape_gives_the_same_question(write, caplog, name, saved):
+def test_every_schema_gives_the_same_question(write, caplog, name, saved):
     data_set, text = FILES[name]
     path = write(SAVED[saved](text))
     assert list(read_questions(path)) == [EXPECTED]
@@ -265,15 +265,15 @@ def test_a_field_that_may_hide_a_part_is_reported_once(read, caplog, row, words)
     assert "line 1: " in warning and words in warning and "data.columns." in warning
 
 
-def test_our_own_shape_is_taken_as_written(read, caplog):
+def test_our_own_schema_is_taken_as_written(read, caplog):
     row = OWN | {"context": "", "question": " Why? ", "options": ["A. x ", "B. y"], "label": 0, "score": float("nan")}
     assert read(lines(row)) == [Question("1", "", " Why? ", ("A. x ", "B. y"), 0)]
     assert "data.prefixes=remove" in caplog.text
-    assert read(lines(row), layout=FileLayout(prefixes="remove"))[0].options == ("x ", "y")
+    assert read(lines(row), config=FileLayout(prefixes="remove"))[0].options == ("x ", "y")
 
 
 @pytest.mark.parametrize("rest", [{"label": 1}, {"text": "Owls.", "answer": 1}])
-def test_a_file_with_only_some_keys_of_a_known_shape_may_be_anyones(read, caplog, rest):
+def test_a_file_with_only_some_keys_of_a_known_schema_may_be_anyones(read, caplog, rest):
     [question] = read(lines({"question": "Why?", "options": ["A. x", "B. y"]} | rest))
     assert (question.options, question.label) == (("x", "y"), 1)
     assert "no row shows that it is. Set data.labels" in caplog.text
