@@ -1,8 +1,13 @@
-"""Value types for settings. Settings are plain dataclasses, which pydantic checks when they are read from a file."""
+"""Value types for settings, and parsing them. Settings are plain dataclasses, which pydantic checks as they load."""
 
-from typing import Annotated
+import os
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationError
+
+from mcreason.common.errors import UserError
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
@@ -10,3 +15,55 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
+
+MAX_DEPTH = 8
+T = TypeVar("T")
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested keys as dotted ones."""
+    if prefix.count(".") > MAX_DEPTH:
+        raise UserError(f"{prefix} is nested more than {MAX_DEPTH} deep")
+    flat = {}
+    for key, value in tree.items():
+        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value})
+    return flat
+
+
+def parse_words(words: Iterable[str], defaults: Mapping[str, Any], one_or_many: Collection[str] = ()) -> dict[str, Any]:
+    """Parse `KEY=VALUE` words. Values stay text, for the key's type to interpret, except lists and `null`."""
+    settings: dict[str, Any] = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals:
+            raise UserError(f"expected KEY=VALUE, such as train.lr=1e-5, but got {word!r}")
+        bracketed = text.startswith("[") and text.endswith("]") and not os.path.exists(text)
+        if key in one_or_many and bracketed:
+            settings[key] = [item.strip(" '\"") for item in text[1:-1].split(",") if item.strip()]
+        elif isinstance(defaults.get(key), list):
+            settings[key] = [item.strip(" '\"") for item in text.strip("[]() ").split(",") if item.strip()]
+        else:
+            settings[key] = None if text.lower() in ("null", "none", "") else text
+    return settings
+
+
+def validate(adapter: TypeAdapter[T], settings: Mapping[str, Any], keys: Iterable[str]) -> T:
+    """Build the adapter's type from dotted settings. An error names the one of `keys` whose value is wrong."""
+    tree: dict[str, Any] = {}
+    for key, value in settings.items():
+        *sections, last = key.split(".")
+        node = tree
+        for section in sections:
+            node = node.setdefault(section, {})
+        node[last] = list(map(_plain, value)) if isinstance(value, list | tuple) else _plain(value)
+    try:
+        return adapter.validate_python(tree)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))
+        key = max((key for key in keys if place.startswith(key)), key=len, default=place)
+        raise UserError(f"{key} cannot be {str(problem['input'])[:80]!r}: {problem['msg'].lower()}") from error
+
+
+def _plain(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value

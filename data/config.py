@@ -1,9 +1,13 @@
 """The `data.*` settings: which questions a run reads, and how to read a file that does not explain itself."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
-from mcreason.common.settings import BelowOne, Count, Natural
+from pydantic import TypeAdapter
+
+from mcreason.common.errors import UserError
+from mcreason.common.settings import BelowOne, Count, Natural, flatten, parse_words, validate
 
 ABSENT = "-"
 """As a column's name: the file has no such column, whatever its names suggest."""
@@ -79,3 +83,20 @@ class DataConfig(FileLayout):
     @property
     def train_names(self) -> list[str]:
         return self.train if isinstance(self.train, list) else [self.train] if self.train else []
+
+
+_FILE_DEFAULTS = flatten({"data": asdict(FileLayout())})
+_FILE_CONFIG = TypeAdapter(dict[str, FileLayout])
+
+
+def load_file_config(settings: Mapping[str, Any]) -> FileLayout:
+    """How to parse one file, from `data.*` settings, dotted or nested."""
+    given = flatten(settings)
+    if unknown := sorted(given.keys() - _FILE_DEFAULTS.keys()):
+        raise UserError(f"unknown key {unknown[0]}; those that say how to read a file are {', '.join(_FILE_DEFAULTS)}")
+    return validate(_FILE_CONFIG, _FILE_DEFAULTS | given, _FILE_DEFAULTS)["data"]
+
+
+def parse_file_config(words: Iterable[str]) -> FileLayout:
+    """The same from `KEY=VALUE` words."""
+    return load_file_config(parse_words(words, _FILE_DEFAULTS))

@@ -1,8 +1,9 @@
 """From a question to a language model's prompt and its options' continuations, as text and as tokens."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from string import ascii_uppercase
 from typing import Any
 
@@ -15,6 +16,9 @@ SCORINGS = {
     "likelihood": "each option's log-likelihood",
     "letter": "the log-likelihood of each option's letter",
 }
+BY_ENTAILMENT = "each option's entailment logit"
+"""How an NLI classifier scores, in the words of `SCORINGS`."""
+SHOTS = 5
 MAX_TOKEN_CHARACTERS = 32
 """Text beyond this many characters for each token that the model takes is not even tokenized."""
 
@@ -40,6 +44,22 @@ class Prompting:
         if self.shots:
             parts.append(f"{self.shots}-shot")
         return ", ".join(parts)
+
+
+def make_prompting(
+    scoring: str | None, chat: bool, examples: Iterable[Question] | None, shots: int | None
+) -> Prompting | None:
+    """From the user's arguments. None if they gave none."""
+    if shots is not None and (examples is None or shots < 1):
+        raise UserError("shots is how many of the examples to show: it needs examples, and must be 1 or more")
+    if examples is None:
+        return Prompting(scoring or "length", chat) if scoring or chat else None
+    wanted = shots or SHOTS
+    # One to spare, for a question that is itself among them.
+    chosen = tuple(islice((each for each in examples if each.label is not None), wanted + 1))
+    if len(chosen) < (shots or 1):
+        raise UserError(f"the examples hold {len(chosen)} labelled questions, and {wanted} are wanted")
+    return Prompting(scoring or "length", chat, chosen, min(wanted, len(chosen)))
 
 
 class Prompter:

@@ -76,3 +76,7 @@ def table_rows(heading: str, named: dict[str, dict[str, Any]]) -> list[list[obje
 
 def span(ends: Sequence[float]) -> str:
     return f"{ends[0]:.1%} to {ends[1]:.1%}"
+
+
+def accuracy_line(accuracy: float, majority: float, count: int) -> str:
+    return f"accuracy {accuracy:.1%} (majority baseline {majority:.1%}, {count} questions)"

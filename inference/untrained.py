@@ -10,7 +10,7 @@ from mcreason.common.process_group import Group
 from mcreason.common.question import Question
 from mcreason.inference.answering import BaseAnswerer, ReaderAnswerer
 from mcreason.inference.log_likelihoods import LanguageModel
-from mcreason.inference.prompts import Prompter, Prompting
+from mcreason.inference.prompts import BY_ENTAILMENT, Prompter, Prompting
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.backbones.families import family_of
 from mcreason.modeling.backbones.pretrained import BUILDING, loading
@@ -19,7 +19,6 @@ from mcreason.modeling.evidence.evidence_sources import given
 from mcreason.modeling.reader import Reader
 
 NLI_LENGTH = 512
-BY_ENTAILMENT = "each option's entailment logit"
 
 
 class EntailmentAnswerer(ReaderAnswerer):

@@ -6,7 +6,8 @@ from importlib import import_module
 from typing import NoReturn
 
 from mcreason import __version__
-from mcreason.launch import answers, exits
+from mcreason.common import exits
+from mcreason.launch.flags import take_overrides
 
 COMMANDS = (
     *("train", "evidence", "complete", "predict", "evaluate", "explain", "data"),
@@ -39,6 +40,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:  # argparse stops collecting them at the first flag
         setattr(options, words, [*getattr(options, words), *rest])
-    if words == "models" and not answers.sort_words(options):
-        parser.error("give MODEL and FILE")
+    if words == "models":
+        if len(names := take_overrides(options, options.models)) < 2:
+            parser.error("give MODEL and FILE")
+        *options.models, options.file = names
     return options

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NoReturn, TextIO
 
+from mcreason.common import exits
+from mcreason.common.command import LAUNCHER
 from mcreason.common.errors import UserError
-from mcreason.launch import exits, processes
+from mcreason.launch import processes
 from mcreason.launch.arguments import parse
 from mcreason.training.distributed.machine import cores
 
@@ -87,7 +89,7 @@ def _set_up_environment() -> None:
 def _run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     wanted, backend = getattr(options, "processes", None), getattr(options, "backend", None)
     restarts = getattr(options, "max_restarts", 0)
-    if processes.is_worker() or "MCREASON_LAUNCHER" in os.environ:
+    if processes.is_worker() or LAUNCHER in os.environ:
         processes.die_with_launcher()
     if processes.is_worker():
         started = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -98,7 +100,7 @@ def _run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     elif (wanted or 1) > 1 or backend in ("zero2", "zero2-offload") or restarts > 0:
         if precheck := getattr(options, "precheck", None):
             precheck(options)
-        piped = getattr(options, "file", None) in ("-", "/dev/stdin")
+        piped = getattr(options, "file", None) in ("-", "/dev/stdin", "/dev/fd/0")
         return processes.launch(arguments, wanted or 1, restarts, share_input=piped)
     with processes.stoppable(), processes.results_stream() as results:
         options.run(options, results)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TextIO
 
 from mcreason.common.errors import UserError
+from mcreason.training.distributed.machine import BACKENDS
 
 if TYPE_CHECKING:
     from mcreason.data.sources import Source
@@ -16,9 +17,7 @@ if TYPE_CHECKING:
 Command = Callable[[argparse.Namespace, TextIO], None]
 """Takes the parsed arguments and the stream for results. Its docstring is its line in `--help`."""
 
-BACKENDS = ("ddp", "zero2", "zero2-offload")
 MODEL_HELP = "a run, its `model` folder, a search, or a name on the Hub"
-PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
 FILE_HELP = "a file of questions, or NAME:SPLIT such as reclor:dev"
 
@@ -56,21 +55,6 @@ def add_processes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--processes", type=count, metavar="N", help="processes on this machine, one for each GPU")
 
 
-def add_model_flags(parser: argparse.ArgumentParser) -> None:
-    """For a command that loads a MODEL's weights. `model_options` takes these."""
-    parser.add_argument(
-        "--precision", choices=PRECISIONS, default="auto", help="auto, the default, is 16 bits on a GPU and else fp32"
-    )
-    parser.add_argument(
-        "--head", metavar="package.module:Class", help="allow this head from outside mcreason, whose code will run"
-    )
-
-
-def model_options(options: argparse.Namespace) -> dict[str, Any]:
-    """The keyword arguments for `Answerer`."""
-    return {"precision": getattr(options, "precision", "auto"), "head": getattr(options, "head", None)}
-
-
 def add_file(parser: argparse.ArgumentParser) -> None:
     """FILE, with the `data.*` settings that say how to read it. `open_file` takes both."""
     parser.add_argument("file", metavar="FILE", help=f"{FILE_HELP}; - for standard input")
@@ -85,11 +69,12 @@ def take_overrides(options: argparse.Namespace, words: list[str]) -> list[str]:
     return [word for word in words if word not in options.overrides]
 
 
-def open_file(options: argparse.Namespace, mend: bool = True) -> "Source":
+def open_file(options: argparse.Namespace, mend: bool = True, name: str | None = None) -> "Source":
+    """FILE, or the file of that `name`, parsed as the command's KEY=VALUE say."""
+    from mcreason.data.config import parse_file_config
     from mcreason.data.sources import Source
-    from mcreason.training.config.loading import load_layout, parse_overrides
 
-    return Source(options.file, mend=mend, config=load_layout(parse_overrides(options.overrides)))
+    return Source(name or options.file, mend=mend, config=parse_file_config(options.overrides))
 
 
 def print_json(row: dict[str, Any], results: TextIO) -> None:

@@ -10,21 +10,19 @@ import sys
 import tempfile
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from mcreason.common.errors import UserError
-from mcreason.launch import exits
+from mcreason.common import exits
+from mcreason.common.command import LAUNCHER, child_environment, mcreason_command
 from mcreason.training.distributed.machine import cores
 from mcreason.training.loop import signals
 from mcreason.training.loop.signals import STOP_SIGNALS, Stopped
 
 if TYPE_CHECKING:
-    from mcreason.training.config.recipe import Recipe
+    from mcreason.common.process_group import Group
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +68,9 @@ def _launch(arguments: Sequence[str], processes: int, max_restarts: int, input_f
     for attempt in range(max_restarts + 1):
         if attempt:
             log.warning("Restarting (%d of %d)", attempt, max_restarts)
-        shared = {**os.environ, **_group_environment(processes), "TORCHELASTIC_RESTART_COUNT": str(attempt)}
+        shared = child_environment(**_group_environment(processes), TORCHELASTIC_RESTART_COUNT=str(attempt))
         shared |= {"MCREASON_INPUT_SHARED": "1"} if input_file else {}
-        command = [sys.executable, "-m", "mcreason", *arguments]
+        command = mcreason_command(*arguments)
         workers.clear()
         for rank in map(str, range(processes)):
             with open(input_file, "rb") if input_file else nullcontext() as stdin:
@@ -95,7 +93,6 @@ def _group_environment(processes: int) -> dict[str, str]:
         "WORLD_SIZE": str(processes),
         "LOCAL_WORLD_SIZE": str(processes),
         "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, cores() // processes)),
-        "MCREASON_LAUNCHER": str(os.getpid()),
     }
 
 
@@ -139,7 +136,7 @@ def stoppable() -> AbstractContextManager[None]:
 
 def die_with_launcher() -> None:
     # Our launcher names itself, since it may have died before this process got here.
-    launcher = int(os.environ.pop("MCREASON_LAUNCHER", os.getppid()))
+    launcher = int(os.environ.pop(LAUNCHER, os.getppid()))
 
     def watch() -> None:
         while os.getppid() == launcher:
@@ -162,24 +159,17 @@ def results_stream() -> Iterator[TextIO]:
             os.dup2(results.fileno(), 1)
 
 
-def train_apart(recipe: "Recipe", processes: int, backend: str | None) -> None:
-    """`mcreason train`, for a Python caller: its messages come to `sys.stderr`, and its failure as an exception."""
-    from mcreason.training.config.loading import write_recipe
+@contextmanager
+def process_group() -> Iterator["Group"]:
+    """The processes that share a command's questions."""
+    if "RANK" not in os.environ:
+        from mcreason.common.process_group import Group
 
-    with tempfile.TemporaryDirectory() as scratch:
-        write_recipe(path := Path(scratch, "recipe.yaml"), recipe)
-        words = ["train", str(path), "--processes", str(processes), *(["--backend", backend] if backend else [])]
-        environment = {**os.environ, "MCREASON_LAUNCHER": str(os.getpid())}
-        streams: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "errors": "replace"}
-        recent: deque[str] = deque(maxlen=200)
-        with subprocess.Popen([sys.executable, "-m", "mcreason", *words], env=environment, **streams) as child:
-            try:
-                for line in child.stderr or ():
-                    recent.append(line)
-                    sys.stderr.write(line)
-            except KeyboardInterrupt:
-                child.terminate()  # it finishes the step and saves
-                child.communicate()
-                raise
-    if child.returncode:
-        raise UserError(exits.last_error("".join(recent)))
+        yield Group()
+        return
+    from mcreason.training.config.loop_config import TrainConfig
+    from mcreason.training.distributed.cluster import Cluster
+
+    cluster = Cluster(TrainConfig())
+    yield cluster
+    cluster.close()

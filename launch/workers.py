@@ -4,15 +4,15 @@ import logging
 import os
 import signal
 import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from types import FrameType
 
 import psutil
 
+from mcreason.common import exits
+from mcreason.common.command import child_environment, mcreason_command
 from mcreason.common.errors import UserError
-from mcreason.launch import exits
 from mcreason.training.config.loading import write_recipe
 from mcreason.training.distributed.machine import cores
 from mcreason.training.experiments.search.jobs import Failure, Job, Work
@@ -40,13 +40,13 @@ class Slot:
         self.job, self.restarts = job, restarts
         write_recipe(recipe := job.folder.with_name(f"{job.folder.name}.yaml"), job.recipe)
         words = ["train", str(recipe.absolute()), *self.flags, *(["--only", job.only] if job.only else [])]
-        environment = {**os.environ, **self.environment, "MCREASON_LAUNCHER": str(os.getpid())}
+        environment = child_environment(**self.environment)
         environment.pop("MCREASON_STORAGE", None)
         self.log = recipe.with_suffix(".log")
         with self.log.open("ab") as file:
             self.log_start = file.tell()
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "mcreason", *words],
+                mcreason_command(*words),
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,

@@ -12,12 +12,18 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["Head", "Model", "Prediction", "Question", "Run", "UserError", "__version__", "load", "read", "train"]
 
+_HOMES = {
+    "Head": "mcreason.modeling.heads.base",
+    "Question": "mcreason.common.question",
+    "UserError": "mcreason.common.errors",
+}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'mcreason' has no attribute {name!r}")
-        return getattr(import_module("mcreason.modeling.heads.base" if name == "Head" else "mcreason._interface"), name)
+        return getattr(import_module(_HOMES.get(name, "mcreason._interface")), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +15,7 @@ from typing import NamedTuple
 import torch
 from transformers import AutoModel
 
+from mcreason.common.command import mcreason_command
 from mcreason.common.devices import best_precision, default_device, free_memory, gpu_problem
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.config import ModelConfig
@@ -199,7 +199,7 @@ class Doctor:
             "train.precision": run.precision,
             "train.timeout_seconds": RUN_SECONDS / 4,
         }
-        command = [sys.executable, "-m", "mcreason", "train", "quickstart"]
+        command = mcreason_command("train", "quickstart")
         command += [f"{key}={value}" for key, value in settings.items()]
         command += ["--backend", run.backend, "--processes", str(run.processes)]
         environment = {**os.environ, "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}

@@ -1,6 +1,6 @@
 """How a model answered, as one HTML page. See docs/explaining.md."""
 
 from mcreason.inference.explain.page import Page
-from mcreason.inference.explain.selection import LIMIT, explain
+from mcreason.inference.explain.selection import explain, explain_file
 
-__all__ = ["LIMIT", "Page", "explain"]
+__all__ = ["Page", "explain", "explain_file"]

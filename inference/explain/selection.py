@@ -3,15 +3,20 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
-from typing import get_args
+from pathlib import Path
+from typing import cast, get_args
 
 from mcreason.common.errors import UserError
+from mcreason.common.process_group import Group
 from mcreason.common.question import Question
+from mcreason.data.sources import Source
 from mcreason.inference.answering import Answerer
 from mcreason.inference.explain import ablation, inside, text
 from mcreason.inference.explain.explanation import Explanation, Option, Outcome
 from mcreason.inference.explain.page import VIEWS, Description, LeftOut, Only, Page
+from mcreason.inference.models import FoundModel
 from mcreason.modeling.backbones.entailment import GATE_SCALE
 from mcreason.modeling.evidence.evidence_sources import add_evidence
 from mcreason.modeling.inputs.features import PARTS
@@ -21,6 +26,17 @@ log = logging.getLogger(__name__)
 LIMIT = 50
 QUESTIONS_AT_ONCE = 32
 """Few, since answering stops once the page is full."""
+
+
+def explain_file(found: FoundModel, source: Source, *, only: Only = "all", limit: int | None = LIMIT) -> Page:
+    """`explain`, after a pass over the file that finds any bad row before weights load."""
+    found.require_trained()
+    source = replace(source, mend=found.mend)
+    labelled = sum(question.label is not None for question in source)
+    if only == "wrong" and not labelled:
+        raise UserError(f"--only wrong needs the right answers, and {source.title} has none. Try --only unsure.")
+    page = explain(cast(Answerer, found.open(Group())), source, only=only, limit=limit)
+    return replace(page, title="Standard input" if source.name == "-" else Path(source.name).name)
 
 
 def explain(model: Answerer, questions: Iterable[Question], *, only: Only = "all", limit: int | None = LIMIT) -> Page:

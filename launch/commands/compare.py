@@ -5,8 +5,9 @@ from argparse import Namespace
 from typing import Any, TextIO
 
 from mcreason.common.errors import UserError
-from mcreason.launch.answers import add_answering_flags, answers
+from mcreason.launch.answers import add_answering_flags, answer_job
 from mcreason.launch.flags import FILE_HELP, add_command, natural, take_overrides
+from mcreason.launch.processes import process_group
 
 
 def add_to(top: Any) -> None:
@@ -40,15 +41,10 @@ def compare(options: Namespace, results: TextIO) -> None:
             raise UserError(f"--{flag} says how to answer, so it needs --on FILE")
     scorings: list[str | None] = [None] * len(options.runs)
     if options.file:
-        from mcreason.inference.locate import locate
-
-        for run in options.runs:
-            locate(run)  # a mistyped last name must not wait for the others' answers
-        sheets = []
-        for index, run in enumerate(options.runs):
-            with answers([run], options, labelled=True) as (survey, answered):
-                sheets.append([comparison.AnswerRow.of(answer) for answer in answered])
-            scorings[index] = survey.scoring
+        job = answer_job(options.runs, options, labelled=True)
+        with process_group() as group:
+            sheets = [list(map(comparison.AnswerRow.of, job.answers_of(model, group))) for model in job.models]
+        scorings = [model.scoring for model in job.models]
     else:
         sheets = comparison.stored_answers(options.runs, options.split)
     result = comparison.compare(options.runs, sheets)

@@ -5,9 +5,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from mcreason.common.errors import UserError
-from mcreason.launch.answers import Survey, accuracy_line, add_models_and_file, answers, read_alike, without_labels
+from mcreason.launch.answers import add_models_and_file, answer_job, open_another
 from mcreason.launch.flags import add_command
+from mcreason.launch.processes import process_group
 
 CONTROLS = {"none": "with no evidence", "other": "with another question's evidence"}
 
@@ -34,33 +34,18 @@ def add_to(top: Any) -> None:
 
 def evaluate(options: Namespace, results: TextIO) -> None:
     """Score a model on labelled questions."""
-    fields = [name.strip().lower() for name in options.by]
-    with answers(options.models, options, labelled=True) as (survey, answered):
-        from mcreason.inference import scoring
+    job = answer_job(options.models, options, labelled=True)
+    seen = [open_another(name, options) for name in options.seen]
+    from mcreason.inference import evaluation
 
-        if unknown := set(fields) - survey.fields:
-            known = ", ".join(sorted(survey.fields)[:50]) or "none"
-            raise UserError(f"no question in {options.file} has a field {min(unknown)}; their other fields: {known}")
-        scores = scoring.report(answered, fields, _seen(survey, options) if options.seen else None)
-    if survey.unlabelled:
-        scores["unlabelled"] = survey.unlabelled
-    if survey.scoring:
-        scores["scoring"] = survey.scoring
-    if options.evidence in CONTROLS:
-        scores["evidence"] = options.evidence
+    with process_group() as group:
+        scores = evaluation.evaluate(job, group, by=options.by, seen=seen, evidence=options.evidence)
     print(json.dumps(scores) if options.json else "\n".join(_lines(scores, options.seen)), file=results)
-
-
-def _seen(survey: Survey, options: Namespace) -> list[bool]:
-    from mcreason.data.overlap import passage_key
-
-    known = {passage_key(each) for name in options.seen for each in without_labels(read_alike(name, options))}
-    return [passage_key(question) in known for question in survey.questions(mend=True)]
 
 
 def _lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:
     from mcreason.common.markdown import markdown_table
-    from mcreason.inference.scoring import span, table_rows
+    from mcreason.inference.scoring import accuracy_line, span, table_rows
 
     yield accuracy_line(scores["accuracy"], scores["majority_accuracy"], scores["count"])
     yield f"95% interval {span(scores['interval'])}"

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from mcreason.common.errors import UserError
-from mcreason.launch.answers import accuracy_line
 from mcreason.launch.flags import BACKENDS, add_command, add_processes, natural, print_json
 
 STAGE_FIGURES = (
@@ -73,6 +72,8 @@ def _overrides(options: Namespace) -> dict[str, Any]:
 
 
 def _result_lines(summary: dict[str, Any], folder: Path, only: str | None) -> list[str]:
+    from mcreason.inference.scoring import accuracy_line
+
     lines = []
     for stage, report in summary["stages"].items():
         if figures := [f"{key} {report[key]:.4g}" for key in STAGE_FIGURES if key in report]:

@@ -24,6 +24,14 @@ def test_importing_loads_nothing():
     assert all(getattr(mcreason, name) for name in mcreason.__all__) and not hasattr(mcreason, "Source")
 
 
+def test_answering_imports_nothing_of_training_or_the_command_line(trained, tmp_path):
+    file = write_questions(tmp_path / "questions.jsonl", logic.generate("test", 2))
+    code = f"import sys, mcreason; mcreason.load({str(trained())!r}).predict(mcreason.read({str(file)!r}))"
+    modules = shell(sys.executable, "-c", f"{code}; print(*sys.modules)").stdout.split()
+    assert "mcreason.inference.answering" in modules and not {"datasets", "evaluate", "deepspeed"} & set(modules)
+    assert not {"mcreason.training", "mcreason.launch", "mcreason.benchmarks"} & set(modules)
+
+
 def test_it_does_what_the_commands_do(trained, tmp_path):
     file = write_questions(tmp_path / "questions.jsonl", logic.generate("test", 3))
     questions, model = mcreason.read(file), mcreason.load(trained())

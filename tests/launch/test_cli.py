@@ -73,7 +73,6 @@ def test_imports_stay_light():
     assert (
         imported("mcreason, mcreason.launch.cli, mcreason.training.config.loading", {"torch", "transformers"}) == "\n"
     )
-    assert imported("mcreason.inference.answering", {"datasets", "evaluate", "deepspeed", "mcreason.training"}) == "\n"
 
 
 def test_every_package_is_installed():

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from mcreason.launch import exits
+from mcreason.common import exits
 from support import shell
 
 PROGRAM = """

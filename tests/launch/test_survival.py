@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from mcreason.common import exits
 from mcreason.common.files import file_digest
-from mcreason.launch import exits
 from mcreason.training.loop.signals import STOP_SIGNALS
 from support import DEADLINE, ROOT, alive, assert_same_steps, background, final_state, free_port, steps, wait_until
 

@@ -6,9 +6,10 @@ import signal
 import psutil
 import pytest
 
+from mcreason.common import exits
 from mcreason.common.errors import UserError
 from mcreason.common.files import read_json
-from mcreason.launch import cli, exits, workers
+from mcreason.launch import cli, workers
 from support import MCREASON, ROOT, alive, background, command, json_lines, shell, steps, wait_until
 
 

@@ -13,8 +13,7 @@ from typing import Any
 from mcreason.common.errors import UserError
 from mcreason.training.config.loading import CONFIGS, flatten
 from mcreason.training.config.loop_config import TrainConfig
-
-BACKENDS = ("ddp", "zero2", "zero2-offload")
+from mcreason.training.distributed.machine import BACKENDS
 
 # `accelerate launch` hands over its file and flags in the environment. Here they get DeepSpeed's names.
 _FROM_ACCELERATE = {

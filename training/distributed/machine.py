@@ -12,6 +12,7 @@ from mcreason import __version__
 if TYPE_CHECKING:
     import torch
 
+BACKENDS = ("ddp", "zero2", "zero2-offload")
 LIBRARIES = ("torch", "transformers", "accelerate", "deepspeed", "datasets", "evaluate", "torch-scatter")
 
 

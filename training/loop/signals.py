@@ -15,8 +15,9 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+from mcreason.common import exits
+
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
-EXIT_INTERRUPTED = 130
 UNWIND_SECONDS = 1.5
 """How long a process that has nothing to save gets to end by itself."""
 
@@ -37,7 +38,7 @@ class StopRequest:
     def __call__(self, number: int, frame: FrameType | None) -> None:
         self.interrupts += number == signal.SIGINT
         if self.interrupts > 1:
-            os._exit(EXIT_INTERRUPTED)
+            os._exit(exits.INTERRUPTED)
         if self.made:
             return
         self.made = True

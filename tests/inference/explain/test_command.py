@@ -6,7 +6,7 @@ import pytest
 from mcreason.common.errors import UserError
 from mcreason.data.datasets import logic
 from mcreason.inference import saved
-from mcreason.inference.explain import LIMIT
+from mcreason.inference.explain.selection import LIMIT
 from support import command, write_questions
 
 

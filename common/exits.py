@@ -13,14 +13,13 @@ import psutil
 
 from mcreason.common.errors import Diverged, OutOfMemory, UserError, is_out_of_memory
 from mcreason.common.files import explain_write_error
-from mcreason.training.loop.signals import EXIT_INTERRUPTED
 
 FAILED = 1
 REFUSED = 2
 DIVERGED = 3
 OUT_OF_MEMORY = 4
 STOPPED = 75
-INTERRUPTED = EXIT_INTERRUPTED
+INTERRUPTED = 130
 
 
 def explain(error: BaseException) -> tuple[int, str]:

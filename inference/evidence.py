@@ -1,0 +1,32 @@
+"""The evidence that a saved model, or a generator alone, finds for questions."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from mcreason.common.checksums import verify_checksums
+from mcreason.common.errors import UserError
+from mcreason.common.process_group import Group
+from mcreason.data.sources import Source
+from mcreason.inference import saved
+from mcreason.inference.answering import model_sources
+from mcreason.inference.locate import find_model
+from mcreason.modeling.evidence import evidence_sources
+
+
+def find_evidence(model: str, source: Source, group: Group) -> Iterator[evidence_sources.Evidenced]:
+    for _ in source:  # finds a bad row before weights load
+        pass
+    path = Path(model).expanduser()
+    generators = [path, *(path / saved.EVIDENCE / kind / "model" for kind in ("textual", "factual"))]
+    generators = [folder for folder in generators if (folder / evidence_sources.DESCRIPTION).exists()]
+    if generators and not (path / "model").exists():
+        found = {evidence_sources.kind_of(folder): evidence_sources.open_source(folder, group) for folder in generators}
+    else:
+        path = find_model(model)
+        verify_checksums(path)
+        found = model_sources(path, group)
+        source = replace(source, mend=saved.read_manifest(path)["mend"])
+    if not found.keys() - {"given"}:
+        raise UserError(f"the model in {path} has no generator or index: it makes no evidence of its own")
+    return evidence_sources.add_evidence(source, found)

@@ -1,0 +1,64 @@
+"""One or more models and a file for them to answer: what `predict`, `evaluate` and `compare --on` start from."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from mcreason.common.question import Question
+from mcreason.data.sources import Source
+from mcreason.inference.models import FoundModel, LoadOptions
+
+if TYPE_CHECKING:
+    from mcreason.common.process_group import Group
+    from mcreason.inference.answering import Answer
+
+log = logging.getLogger(__name__)
+
+
+class AnswerJob:
+    def __init__(self, models: Sequence[str], source: Source, options: LoadOptions, *, labelled: bool) -> None:
+        """Parse the whole file and find the models, so that bad input is refused before torch loads.
+
+        With `labelled`, questions without a label are skipped. Without it, labels are not even parsed.
+        """
+        self.original, self.labelled = source, labelled
+        self.source = source if labelled else without_labels(source)
+        self.count = self.unlabelled = self.max_options = 0
+        self.fields: set[str] = set()
+        for question in self.source:
+            if labelled and question.label is None:
+                self.unlabelled += 1
+                continue
+            self.count += 1
+            self.max_options = max(self.max_options, len(question.options))
+            self.fields.update(question.fields)
+        if self.unlabelled:
+            if not self.count:
+                next(source.labelled())  # which says where a label is missing, and how to name its column
+            first = next(entry.place for entry in source.entries() if entry.question.label is None)
+            log.warning("%s: skipping %d without a label, the first at %s", source.title, self.unlabelled, first)
+        self.models = [FoundModel(name, options) for name in models]
+
+    @property
+    def scoring(self) -> str | None:
+        """How the models score an option, in words, if any of them had no training."""
+        if len(self.models) == 1 or not any(model.scoring for model in self.models):
+            return self.models[0].scoring
+        return "; ".join(f"{model.name} by {model.scoring or 'its trained head'}" for model in self.models)
+
+    def questions(self, mend: bool = True) -> Iterator[Question]:
+        return (each for each in replace(self.source, mend=mend) if each.label is not None or not self.labelled)
+
+    def answers(self, group: "Group", evidence: str = "own") -> Iterator["Answer"]:
+        """The mean of the models' answers. No weights load until the first is drawn."""
+        from mcreason.inference.answering import averaged
+
+        yield from averaged([self.answers_of(model, group, evidence) for model in self.models])
+
+    def answers_of(self, model: FoundModel, group: "Group", evidence: str = "own") -> Iterator["Answer"]:
+        return model.open(group).answer(self.questions(model.mend), evidence)
+
+
+def without_labels(source: Source) -> Source:
+    return replace(source, config=replace(source.config, labels="ignore"))

@@ -1,0 +1,77 @@
+"""Writing a file's answers: as JSON Lines, CSV, a workbook or a leaderboard's submission."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from mcreason.common.errors import UserError
+
+if TYPE_CHECKING:
+    from mcreason.inference.answer_sheet import AnswerSheet
+    from mcreason.inference.answering import Answer
+    from mcreason.inference.job import AnswerJob
+
+log = logging.getLogger(__name__)
+
+LEADERBOARDS = ("reclor", "cosmosqa", "commonsenseqa", "openbookqa")
+FORMATS = ("jsonl", "csv", "xlsx", "submission", *LEADERBOARDS)
+SUFFIXES = {".csv": "csv", ".xlsx": "xlsx", ".npy": "reclor", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
+
+
+def output_format(given: str | None, output: Path | None, keep_columns: bool) -> str:
+    """One of `FORMATS`: the `given` one, or else the one that the output's name suggests."""
+    suffix = output.suffix.lower() if output else ""
+    form = given or (SUFFIXES.get(suffix) if suffix else "csv" if keep_columns else "jsonl")
+    if not form:
+        raise UserError(f"cannot tell a format from the name {output}: give --format, one of {', '.join(FORMATS)}")
+    if keep_columns and form not in ("csv", "xlsx"):
+        raise UserError(f"--keep-columns is for csv and xlsx, and the format is {form}")
+    return form
+
+
+def write_answers(job: "AnswerJob", answers: Iterable["Answer"], file: TextIO, form: str, keep_columns: bool) -> None:
+    from mcreason.data.datasets import submissions
+    from mcreason.inference.answer_sheet import write_workbook
+
+    if form == "submission" and (form := job.source.data_set() or "") not in LEADERBOARDS:
+        raise UserError(f"{job.source.title} has no leaderboard's schema: give --format {' or '.join(LEADERBOARDS)}")
+    if form == "reclor" and file.isatty():
+        raise UserError("ReClor's submission is a NumPy file: give --output submission.npy")
+    if form == "xlsx" and file.isatty():
+        raise UserError("a workbook is no text: give --output answers.xlsx")
+    scoring = {"scoring": job.scoring} if job.scoring else {}
+    if form == "jsonl":
+        for each in answers:
+            row = {"id": each.question.id, "prediction": each.prediction, "probabilities": each.probabilities}
+            print(json.dumps(row | scoring), file=file, flush=True)
+    elif form == "xlsx":
+        write_workbook(file.buffer, _sheet(job, workbook=True).rows(answers))
+    elif keep_columns:
+        submissions.write_csv(file, _sheet(job, workbook=False).rows(answers))
+    elif form == "csv":
+        submissions.write_csv(file, _csv_rows(answers, job.max_options, scoring))
+    else:
+        submissions.submit(form, ((each.question.id, each.prediction) for each in answers), file)
+
+
+def _sheet(job: "AnswerJob", workbook: bool) -> "AnswerSheet":
+    """The sheet has the file's labels, unless they cannot be parsed: answering does not need them."""
+    from mcreason.inference.answer_sheet import AnswerSheet
+
+    source = job.original
+    try:
+        for _ in source:
+            pass
+    except UserError as error:
+        log.warning("The answers are given as letters, and not marked right or wrong: %s", error)
+        source = job.source
+    return AnswerSheet(source, job.scoring, workbook)
+
+
+def _csv_rows(answers: Iterable["Answer"], width: int, last: dict[str, str]) -> Iterator[Sequence[object]]:
+    yield "id", "prediction", "answer", *(f"probability_{index}" for index in range(width)), *last
+    for each in answers:
+        text, unused = each.question.options[each.prediction], [""] * (width - len(each.probabilities))
+        yield each.question.id, each.prediction, text, *each.probabilities, *unused, *last.values()
