@@ -10,7 +10,6 @@ from textwrap import fill
 from typing import Any
 
 from mcreason.data.config import FileLayout
-from mcreason.training.config.loading import RENAMED
 from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.config.recipe import Recipe
 
@@ -56,13 +55,6 @@ Only the defaults that differ are listed. Your own `train.max_steps` caps every 
 `max_steps` nor `epochs`, and your own `train.seed` seeds every stage for which you set no seed.""".format(
     fill(", ".join(f"`{field.name}`" for field in fields(LoopConfig)), 119)
 )
-
-OLD_NAMES = """## Old names
-
-A key's old name keeps working in recipes, on the command line, in search spaces, and in stored runs and models.
-
-| old name | present name |
-|---|---|"""
 
 # A key goes to the section with the longest prefix that it has.
 SECTIONS = (
@@ -116,7 +108,6 @@ def blocks() -> Iterator[str]:
     yield from (INTRODUCTION, "## Most used", table([remaining.pop(key) for key in MOST_USED]))
     for title, _, note in SECTIONS:
         yield from (f"## {title}", note, table([row for key, row in remaining.items() if section_of(key) == title]))
-    yield "\n".join([OLD_NAMES, *(f"| `{old}` | `{new}` |" for old, new in RENAMED.items())])
 
 
 if __name__ == "__main__":

@@ -20,9 +20,9 @@ from mcreason.common.files import file_digest
 from mcreason.launch import cli
 from mcreason.modeling.reader import Reader
 from mcreason.training import run
-from mcreason.training.config.loading import load_recipe
 from mcreason.training.distributed.engine import Engine
 from mcreason.training.runs.metrics_log import read_metrics
+from mcreason.training.runs.resolve import resolve_recipe
 
 ROOT = Path(__file__).resolve().parents[1]
 MCREASON = (sys.executable, "-m", "mcreason")
@@ -160,7 +160,7 @@ class Job:
         return [*MCREASON, "train", *self.words(), *flags]
 
     def load(self):
-        return load_recipe(self.recipe, self.settings)
+        return resolve_recipe(self.recipe, self.settings)
 
     def train(self, **options):
         """In this process."""

@@ -6,37 +6,31 @@ from typing import Any
 
 from mcreason.common.errors import UserError
 from mcreason.data import splits
-from mcreason.training.config.loading import (
-    current_keys,
-    flatten,
-    load_recipe,
-    locate_recipe,
-    read_yaml,
-    settings_in_force,
-    shipped_name,
-    to_tree,
-)
+from mcreason.training.config.loading import flatten, read_settings, shipped_name, to_tree
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.config.starting_point import is_missing_path
 from mcreason.training.runs.credits import named_data, used_settings
+from mcreason.training.runs.init_from import is_missing_path
+from mcreason.training.runs.names import SUMMARY
+from mcreason.training.runs.record import settings_in_force
+from mcreason.training.runs.resolve import recipe_path, resolve_recipe
 from mcreason.training.runs.trackers import check_installed
 
 
 def recipe_to_train(name: str, overrides: Mapping[str, Any], only: str | None = None) -> Recipe:
     """`only` names a generator to train alone."""
     recipe = checked_recipe(name, overrides, only)
-    if shipped_name(read_yaml(locate_recipe(name))) != "finetune":
+    if shipped_name(read_settings(recipe_path(name))) != "finetune":
         return recipe
     from mcreason.training.finetune.choice import choose
 
-    given = current_keys(flatten(overrides))
-    return load_recipe(name, choose(recipe, given) | given)
+    given = flatten(overrides)
+    return resolve_recipe(name, choose(recipe, given) | given)
 
 
 def checked_recipe(name: str, overrides: Mapping[str, Any], only: str | None = None) -> Recipe:
     """The files that it needs exist, though none has been read."""
-    recipe = load_recipe(name, overrides)
-    finished = (Path(recipe.output).expanduser() / "summary.json").exists()  # its result needs none of its input
+    recipe = resolve_recipe(name, overrides)
+    finished = (Path(recipe.output).expanduser() / SUMMARY).exists()  # its result needs none of its input
     if only != "factual" and not finished:  # the factual generator learns from triples alone
         splits.check_exists(recipe.data)
     if settings_in_force(recipe.output):

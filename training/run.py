@@ -40,7 +40,8 @@ from mcreason.training.reader_task import EvidenceDropout, ReaderTask, predict, 
 from mcreason.training.runs import best_model, checkpoints
 from mcreason.training.runs.credits import record_credits
 from mcreason.training.runs.model_card import write_card
-from mcreason.training.runs.run_folder import SUMMARY, RunFolder, has_progress
+from mcreason.training.runs.names import SUMMARY
+from mcreason.training.runs.run_folder import RunFolder, has_progress
 from mcreason.training.runs.starting_point import StartingPoint
 from mcreason.training.runs.trackers import check_installed
 

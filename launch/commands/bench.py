@@ -55,9 +55,10 @@ def add_to(top: Any) -> None:
 def bench(options: Namespace, results: TextIO) -> None:
     """Measure speed and memory against the paper's setup and a tuned transformers.Trainer."""
     from mcreason.benchmarks.fork_server import ForkServer, fork_server
-    from mcreason.training.config.loading import load_recipe, parse_overrides
+    from mcreason.training.config.loading import parse_overrides
+    from mcreason.training.runs.resolve import resolve_recipe
 
-    recipe = load_recipe(options.recipe, parse_overrides(options.overrides))
+    recipe = resolve_recipe(options.recipe, parse_overrides(options.overrides))
     output = options.output or Path("runs", f"bench-{Path(options.recipe).stem}")
     given = {**vars(options), "output": output, "processes": options.most_processes}
     has_cases = not {"train", "predict", "scaling"}.isdisjoint(options.parts)

@@ -52,9 +52,10 @@ def check(options: Namespace, results: TextIO) -> None:
     """Say how a file is read, and count its labels, duplicates, overlap with another and cuts for length."""
     from mcreason.data.sources import Source
     from mcreason.training import data_check
-    from mcreason.training.config.loading import load_recipe, parse_overrides
+    from mcreason.training.config.loading import parse_overrides
+    from mcreason.training.runs.resolve import resolve_recipe
 
-    recipe = load_recipe(options.recipe, parse_overrides(options.overrides))
+    recipe = resolve_recipe(options.recipe, parse_overrides(options.overrides))
     source = Source(options.file, mend=recipe.data.mend, config=recipe.data)
     other = Source(options.against, mend=recipe.data.mend, config=recipe.data) if options.against else None
     report = data_check.check(source, recipe, other)

@@ -105,12 +105,13 @@ def plan(options: Namespace, results: TextIO) -> None:
 
 def _recipe(options: Namespace) -> tuple["Recipe", str | None]:
     """As `train` would take it, and why it would refuse its files or its output folder, if so."""
-    from mcreason.training.config.loading import load_recipe, parse_overrides
+    from mcreason.training.config.loading import parse_overrides
     from mcreason.training.preflight import recipe_to_train
+    from mcreason.training.runs.resolve import resolve_recipe
     from mcreason.training.runs.run_folder import RunFolder
 
     overrides = parse_overrides(options.overrides)
-    recipe = load_recipe(options.recipe, overrides)
+    recipe = resolve_recipe(options.recipe, overrides)
     try:
         recipe = recipe_to_train(options.recipe, overrides)
         RunFolder(recipe).check()

@@ -30,14 +30,15 @@ def add_to(top: Any) -> None:
 def search(options: Namespace, results: TextIO) -> None:
     """Search a recipe's settings for the best dev accuracy, or go on with the search in its output folder."""
     from mcreason.launch import workers
-    from mcreason.training.config.loading import load_recipe, parse_overrides
+    from mcreason.training.config.loading import parse_overrides, read_settings
     from mcreason.training.experiments.search import jobs, result, storage, trials
     from mcreason.training.experiments.search.space import space_for
+    from mcreason.training.runs.resolve import recipe_path, resolve_recipe
 
     overrides, stem = parse_overrides(options.overrides), Path(options.recipe).stem
-    recipe = load_recipe(options.recipe, overrides)
-    if "output" not in overrides and Path(recipe.output) == Path("runs", stem):
-        recipe.output = str(Path("runs", f"search-{stem}"))
+    written = read_settings(recipe_path(options.recipe)).get("output")
+    output = written if written and written != f"runs/{stem}" else f"runs/search-{stem}"
+    recipe = resolve_recipe(options.recipe, {"output": output} | overrides)
     if not (recipe.data.train and (recipe.data.dev or recipe.data.dev_fraction or recipe.data.fold)):
         raise UserError("a search needs data.train, and data.dev or data.dev_fraction to score its trials")
     space = space_for(recipe, options.space, overrides)

@@ -32,7 +32,7 @@ def study(options: Namespace, results: TextIO) -> None:
     overrides = designs.scoped_overrides(design, options.overrides)
     folder = Path(overrides[""].pop("output", None) or Path("runs", f"study-{stem}")).expanduser()
     designs.narrow(design, options.part, options.seeds)
-    runs = list(designs.runs_of(design, overrides))
+    runs = list(designs.runs_of(design, overrides, folder))
     if options.dry_run:
         for run in runs:
             words = design.parts[run.part].recipe, show(run.settings), f"--only {design.only}" * bool(design.only)

@@ -13,17 +13,14 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from mcreason.common.errors import DamagedFile, UserError
-from mcreason.common.files import atomic_write, read_json
+from mcreason.common.errors import UserError
+from mcreason.common.files import atomic_write
 from mcreason.data.config import FileLayout
-from mcreason.training.config import starting_point
 from mcreason.training.config.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
 CONFIGS = Path(str(files("mcreason.configs")))
-RECORD, CONFIG = "run.json", "config.yaml"
-"""In a run's folder: the settings that it was started with, and the same as a recipe."""
 MAX_YAML_BYTES = 1_000_000
 MAX_DEPTH = 8
 _RECIPE = TypeAdapter(Recipe)
@@ -74,9 +71,6 @@ def write_recipe(path: Path, recipe: Recipe) -> None:
 
 DEFAULTS = flatten(to_tree(Recipe()))
 SECTIONS = {key[:end] for key in DEFAULTS for end, character in enumerate(key) if character == "."}
-_RENAMES = {"model.cegi.token_limit": "model.cegi.activation_clamp"}
-RENAMED = {old: new for old, new in _RENAMES.items() if new in DEFAULTS}
-"""Keys of earlier releases, with their present names. They keep working wherever a key is read."""
 _ONE_OR_MANY = ("data.train", "data.dev", "data.test")
 _NEAR = 0.8
 """The least `difflib` ratio at which a key is worth suggesting."""
@@ -85,23 +79,9 @@ _USUAL_NAMES = {
     "batch_size": "train.global_batch_size",
     "num_train_epochs": "train.epochs",
     "output_dir": "output",
+    "model.cegi.token_limit": "model.cegi.activation_clamp",
 }
 _DATA_SUFFIXES = {".xlsx", ".xlsm", ".xls", ".ods", ".csv", ".tsv", ".jsonl", ".parquet", ".arrow", ".gz", ".zip"}
-_NOT_INHERITED = ("model.encoder", "model.attention", "model.pretrained")
-
-
-def current_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Flat settings, with each renamed key under its present name."""
-    for old, new in RENAMED.items():
-        if old in settings and new in settings and settings[old] != settings[new]:
-            raise UserError(f"{old} is the old name of {new}, and they are given different values")
-    return {RENAMED.get(key, key): value for key, value in settings.items()}
-
-
-def original_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The reverse of `current_keys`, for hashes that a rename must not change."""
-    first_names = {new: old for old, new in RENAMED.items()}
-    return {first_names.get(key, key): value for key, value in settings.items()}
 
 
 def parse_overrides(words: Iterable[str]) -> dict[str, Any]:
@@ -111,7 +91,6 @@ def parse_overrides(words: Iterable[str]) -> dict[str, Any]:
         key, equals, text = word.partition("=")
         if not equals:
             raise UserError(f"expected KEY=VALUE, such as train.lr=1e-5, but got {word!r}")
-        key = RENAMED.get(key, key)
         bracketed = text.startswith("[") and text.endswith("]") and not os.path.exists(text)
         if key in _ONE_OR_MANY and bracketed:
             overrides[key] = [item.strip(" '\"") for item in text[1:-1].split(",") if item.strip()]
@@ -124,7 +103,7 @@ def parse_overrides(words: Iterable[str]) -> dict[str, Any]:
 
 def check_keys(keys: Iterable[str], where: str) -> None:
     for key in keys:
-        if key not in DEFAULTS and key not in RENAMED:
+        if key not in DEFAULTS:
             raise UserError(f"unknown key {key} {where}; {_hint(key)}")
 
 
@@ -147,29 +126,40 @@ def _last_part(key: str) -> str:
 
 
 def load_recipe(name: str, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """`name` is a shipped recipe, a YAML file, or the folder of a run to resume."""
-    path = locate_recipe(name)
-    tree = read_yaml(path)
-    written, given = current_keys(flatten(tree)), current_keys(flatten(overrides or {}))
+    """`name` is a shipped recipe or a YAML file. Commands call `resolve_recipe`, which also knows stored runs."""
+    path, given = locate_recipe(name), flatten(overrides or {})
+    written = read_settings(path)
+    return from_flat(merge(path, DEFAULTS, written, given, given if shipped_name(written) else written | given))
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """Return a recipe's flat settings, unchecked."""
+    written = flatten(read_yaml(path))
     # A section with nothing under it reads as null.
-    written = {key: value for key, value in written.items() if value is not None or key not in SECTIONS}
+    return {key: value for key, value in written.items() if value is not None or key not in SECTIONS}
+
+
+def merge(
+    path: Path,
+    defaults: Mapping[str, Any],
+    written: dict[str, Any],
+    given: Mapping[str, Any],
+    by_user: Mapping[str, Any],
+    review_dev: bool = True,
+) -> dict[str, Any]:
+    """Lay the overrides `given` over what is `written` in `path`. `by_user` leaves out a shipped recipe's settings."""
     check_keys(written, f"in {path}")
     check_keys(given, "among the overrides")
-    if path.name == CONFIG and (stored := stored_settings(path.parent)):
-        # The run may have been moved or copied. An `output` that the user has edited in the file still holds.
-        if Path(name).expanduser().is_dir() or written.get("output") == stored["output"]:
-            written["output"] = str(path.parent)
-        if written.get("train.profile") == stored["train.profile"]:
-            written["train.profile"] = False
-    else:
+    if review_dev:
         _review_dev(written, given)
-    settings = {**DEFAULTS, **written, **given}
-    by_user = given if shipped_name(tree) else written | given
+    settings = {**defaults, **written, **given}
     _pass_to_stages(settings, by_user)
-    settings["output"] = settings["output"] or str(Path("runs", path.stem))
-    if settings["train.init_from"]:
-        _inherit_model(settings, by_user)
-    return from_flat(settings)
+    settings["output"] = settings["output"] or default_output(path)
+    return settings
+
+
+def default_output(recipe: Path) -> str:
+    return str(Path("runs", recipe.stem))
 
 
 def locate_recipe(name: str) -> Path:
@@ -177,9 +167,7 @@ def locate_recipe(name: str) -> Path:
     if name in shipped("recipes"):
         return locate(name)
     if path.is_dir():
-        if not (path / CONFIG).is_file():
-            raise UserError(f"{name} is a folder, but not a run's: it has no {CONFIG}. {_recipe_first(name)}")
-        return path / CONFIG
+        raise UserError(f"{name} is a folder, but not a run's. {_recipe_first(name)}")
     if name.partition("=")[0] in DEFAULTS and not path.exists():
         raise UserError(f"a recipe comes first, as in: mcreason train finetune {shlex.quote(name)}")
     if path.suffix.lower() in _DATA_SUFFIXES or _is_json_array(path):
@@ -196,23 +184,6 @@ def _is_json_array(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(1024).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
-
-
-def stored_settings(folder: Path) -> dict[str, Any] | None:
-    """The flat settings of the run in `folder`. None also for a damaged record, which the run itself reports."""
-    try:
-        return DEFAULTS | current_keys(read_json(folder / RECORD)["settings"])
-    except (DamagedFile, OSError, KeyError, AttributeError, TypeError):
-        return None
-
-
-def settings_in_force(output: str) -> dict[str, Any] | None:
-    """Those of the run in `output`, if it has got far enough that they can no longer change."""
-    folder = Path(output).expanduser()
-    stored = stored_settings(folder)
-    if stored and any(path.name not in (RECORD, CONFIG) and path.name[0] != "." for path in folder.iterdir()):
-        return stored
-    return None
 
 
 def _review_dev(written: dict[str, Any], given: Mapping[str, Any]) -> None:
@@ -237,29 +208,9 @@ def _names(value: Any) -> set[str]:
     return {str(name) for name in (value if isinstance(value, list | tuple) else [value]) if name}
 
 
-def _inherit_model(settings: dict[str, Any], by_user: Mapping[str, Any]) -> None:
-    """Take the `model.*` settings of `train.init_from`, but for the user's own."""
-    keys = [key for key in DEFAULTS if key.startswith("model.") and key not in by_user and key not in _NOT_INHERITED]
-    if not keys:
-        return
-    origin = str(settings["train.init_from"])
-    # A run that has begun keeps what it took, even if that model has changed or gone.
-    saved = settings_in_force(str(settings["output"]))
-    if not saved or not saved["train.init_from"]:
-        if not (found := starting_point.model_settings(origin)):
-            return
-        saved = DEFAULTS | current_keys(flatten(found))
-    if "model.head" in keys and ":" in str(head := saved["model.head"]):
-        raise UserError(
-            f"{origin} has a head from outside mcreason, {head!r}, and loading it runs that module's code. "
-            "If you trust it, name it as model.head too."
-        )
-    settings |= {key: saved[key] for key in keys}
-
-
-def shipped_name(tree: Mapping[str, Any]) -> str | None:
+def shipped_name(written: Mapping[str, Any]) -> str | None:
     """The shipped recipe that says just this. By path or as a copy, it is still not the user's own settings."""
-    return next((name for name, path in shipped("recipes").items() if read_yaml(path) == tree), None)
+    return next((name for name, path in shipped("recipes").items() if read_settings(path) == written), None)
 
 
 def load_layout(overrides: Mapping[str, Any]) -> FileLayout:
@@ -289,9 +240,8 @@ def _pass_to_stages(settings: dict[str, Any], by_user: Mapping[str, Any]) -> Non
 
 def from_flat(settings: Mapping[str, Any]) -> Recipe:
     tree: dict[str, Any] = {}
-    # Stored settings are often laid over DEFAULTS, so a value under an old key wins.
-    for key, value in sorted(settings.items(), key=lambda item: item[0] in RENAMED):
-        *sections, last = RENAMED.get(key, key).split(".")
+    for key, value in settings.items():
+        *sections, last = key.split(".")
         node = tree
         for section in sections:
             node = node.setdefault(section, {})

@@ -27,7 +27,8 @@ from mcreason.training.evidence.factual import FactualTraining
 from mcreason.training.evidence.retrieved import RetrievedTraining
 from mcreason.training.evidence.stages import Report, Stages, check_finished
 from mcreason.training.evidence.textual import TextualTraining
-from mcreason.training.runs.run_folder import LOCK, identity
+from mcreason.training.runs.names import LOCK
+from mcreason.training.runs.run_folder import identity
 
 log = logging.getLogger(__name__)
 

@@ -18,8 +18,9 @@ from mcreason.data.splits import sources_of
 from mcreason.inference import scoring
 from mcreason.training.config.loading import DEFAULTS, from_flat
 from mcreason.training.runs import run_folder
+from mcreason.training.runs.record import read_record
 from mcreason.training.runs.run_list import TRIALS
-from mcreason.training.runs.run_settings import as_typed, differing_settings, read_record
+from mcreason.training.runs.run_settings import as_typed, differing_settings
 
 if TYPE_CHECKING:
     from mcreason.inference.answering import Answer

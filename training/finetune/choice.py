@@ -11,9 +11,10 @@ from mcreason.common.errors import UserError
 from mcreason.data import splits
 from mcreason.data.overlap import passage_key
 from mcreason.modeling.config import ModelConfig
-from mcreason.training.config.loading import flatten, settings_in_force, to_tree
+from mcreason.training.config.loading import flatten, to_tree
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.distributed.machine import cores
+from mcreason.training.runs.record import settings_in_force
 
 log = logging.getLogger(__name__)
 
@@ -172,7 +173,7 @@ def _largest_that_suits(hardware: Hardware, tokens: float, lengths: list[int]) -
 def _what_it_supports(model: ModelConfig, given: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
     """For a backbone of the user's: the best settings that it takes, and its width."""
     from mcreason.modeling.backbones.backbone import Backbone
-    from mcreason.training.config.starting_point import local_model, model_settings
+    from mcreason.training.runs.init_from import local_model, model_settings
 
     plain = replace(model, entailment=False, layout="separate", max_length=16)
     backbone = Backbone.open(plain)

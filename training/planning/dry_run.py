@@ -16,7 +16,8 @@ from mcreason.training.feature_cache import FeatureSet
 from mcreason.training.planning.here import estimate_here
 from mcreason.training.planning.wording import duration, gigabytes
 from mcreason.training.run import TrainingRun
-from mcreason.training.runs.run_folder import LOCK, RunFolder, is_in_use
+from mcreason.training.runs.names import LOCK
+from mcreason.training.runs.run_folder import RunFolder, is_in_use
 
 
 def dry_run(recipe: Recipe, processes: int, backend: str | None) -> tuple[dict[str, Any], list[str]]:

@@ -11,9 +11,10 @@ from mcreason.common.errors import DamagedFile
 from mcreason.common.files import read_versioned, write_json
 from mcreason.data.datasets.catalog import DATA_SETS
 from mcreason.data.sources import GENERATED, Source
-from mcreason.training.config import starting_point
-from mcreason.training.config.loading import flatten, stored_settings, to_tree
+from mcreason.training.config.loading import flatten, to_tree
 from mcreason.training.config.recipe import Recipe
+from mcreason.training.runs import init_from
+from mcreason.training.runs.record import stored_settings
 
 CREDITS, FORMAT_VERSION = "credits.json", 1
 _UNKNOWN = "not known to mcreason", "ask whoever trained the model"
@@ -90,8 +91,8 @@ def _inherited(settings: Mapping[str, Any]) -> Iterator[Credit]:
             continue
         if key == "train.init_from":
             found = _credits_in(_starting_folder(name))
-        elif key == "model.backbone" and not settings["train.init_from"] and starting_point.local_model(name):
-            found = _credits_in(starting_point.local_model(name))
+        elif key == "model.backbone" and not settings["train.init_from"] and init_from.local_model(name):
+            found = _credits_in(init_from.local_model(name))
         elif key.startswith("evidence.") and key.endswith(".trained"):
             found = _generator_credits(Path(name).expanduser().absolute(), key.removesuffix("trained"))
         else:
@@ -104,9 +105,9 @@ def _inherited(settings: Mapping[str, Any]) -> Iterator[Credit]:
 
 def _starting_folder(name: str) -> Path | None:
     path = Path(name).expanduser()
-    if path.is_dir() or starting_point.is_missing_path(name):
-        return starting_point.local_model(name) or starting_point.run_of_checkpoint(name)
-    return starting_point.model_folder(name)
+    if path.is_dir() or init_from.is_missing_path(name):
+        return init_from.local_model(name) or init_from.run_of_checkpoint(name)
+    return init_from.model_folder(name)
 
 
 def _generator_credits(folder: Path, section: str) -> list[Credit]:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from mcreason.common.files import atomic_write, writing
-from mcreason.training.config.loading import stored_settings
 from mcreason.training.config.loop_config import LoopConfig, TrainConfig
+from mcreason.training.runs.record import stored_settings
 from mcreason.training.runs.trackers import Trackers
 
 METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"

@@ -11,14 +11,15 @@ from filelock import FileLock, Timeout
 
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import read_json, read_versioned, recover, write_json
-from mcreason.training.config.loading import DEFAULTS, current_keys, flatten, original_keys, to_tree, write_recipe
+from mcreason.training.config.loading import flatten, to_tree, write_recipe
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.runs import best_model
+from mcreason.training.runs import best_model, migrations
+from mcreason.training.runs.names import CONFIG, LOCK, RECORD, SUMMARY
+from mcreason.training.runs.record import has_begun
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-RECORD, CONFIG, SUMMARY, LOCK = "run.json", "config.yaml", "summary.json", ".lock"
+FORMAT_VERSION = 2
 
 MAY_CHANGE = (
     "output",
@@ -73,7 +74,7 @@ def changes_between(
     before: Mapping[str, Any], data_before: Mapping[str, str], now: Mapping[str, Any], data_now: Mapping[str, str]
 ) -> list[str]:
     """The differences between two sets of flat settings, with their data's digests, that would alter the training."""
-    before, changes = {**DEFAULTS, **current_keys(before)}, []
+    before, changes = migrations.upgrade_settings(before), []
     for key, value in now.items():
         if key in data_before and key in data_now:
             if data_before[key] != data_now[key]:
@@ -89,9 +90,11 @@ def changes_between(
 
 
 def identity(settings: Mapping[str, Any], *more: object) -> str:
-    """A name for what these flat settings train. Defaults are left out, so that a release with a new key agrees."""
-    chosen = {key: value for key, value in settings.items() if value != DEFAULTS[key] and not key.endswith(MAY_CHANGE)}
-    return hashlib.sha256(json.dumps([original_keys(chosen), *more], sort_keys=True).encode()).hexdigest()[:10]
+    """Return a name for what these flat settings train, on which all releases agree."""
+    chosen = migrations.settings_to_hash(
+        {key: value for key, value in settings.items() if not key.endswith(MAY_CHANGE)}
+    )
+    return hashlib.sha256(json.dumps([chosen, *more], sort_keys=True).encode()).hexdigest()[:10]
 
 
 class RunFolder:
@@ -119,7 +122,7 @@ class RunFolder:
         record = read_versioned(self.path / RECORD, FORMAT_VERSION)
         if not all(isinstance(record.get(key), dict) for key in ("settings", "data")):
             raise DamagedFile(f"{self.path / RECORD} is damaged: it lacks the settings or the data's checksums")
-        if not present - {RECORD, CONFIG}:
+        if not has_begun(self.path):
             return {}
         self._refuse_changes(record["settings"], record["data"])
         return dict(record["data"])
@@ -150,7 +153,9 @@ class RunFolder:
             recover(self.path)
         digests = self.check() | self.digests
         settings = flatten(to_tree(self.recipe))  # config.yaml has them too, but that is the user's to edit
-        write_json(self.path / RECORD, {"format_version": FORMAT_VERSION, "settings": settings, "data": digests})
+        version = migrations.defaults_version(self.path) if has_begun(self.path) else migrations.DEFAULTS_VERSION
+        record = {"format_version": FORMAT_VERSION, "defaults_version": version, "settings": settings, "data": digests}
+        write_json(self.path / RECORD, record)
         write_recipe(self.path / CONFIG, self.recipe)
 
     def release(self) -> None:

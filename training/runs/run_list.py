@@ -13,11 +13,12 @@ from typing import Any
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import read_json
 from mcreason.common.markdown import markdown_table, markdown_text
+from mcreason.inference.locate import TRIALS
 from mcreason.training.runs.metrics_log import read_metrics
-from mcreason.training.runs.run_folder import CONFIG, LOCK, RECORD, SUMMARY
-from mcreason.training.runs.run_settings import RunRecord, differing_settings, read_record, show
+from mcreason.training.runs.names import CONFIG, LOCK, RECORD, SEARCH, STUDY, SUMMARY
+from mcreason.training.runs.record import RunRecord, read_record
+from mcreason.training.runs.run_settings import differing_settings, show
 
-SEARCH, STUDY, TRIALS = "search.json", "study.json", "trials.jsonl"
 MAX_DEPTH = 4
 FIGURES = ("steps", "dev_accuracy", "majority_accuracy", "dev_count", "test_accuracy", "seconds", "peak_memory_bytes")
 

@@ -1,31 +1,14 @@
 """The settings in which runs differ, from their folders. This module does not load torch."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from mcreason.common.errors import DamagedFile
-from mcreason.common.files import read_json
 from mcreason.modeling.heads.registry import HEADS
-from mcreason.training.config.loading import DEFAULTS, RECORD, current_keys
+from mcreason.training.config.loading import DEFAULTS
 from mcreason.training.runs.credits import used_settings
+from mcreason.training.runs.record import RunRecord
 
 _PLACES = ("output", "evidence.shared")
-
-
-class RunRecord(NamedTuple):
-    settings: dict[str, Any]
-    """Flat, with the defaults of keys that are newer than the run."""
-    digests: dict[str, str]
-
-
-def read_record(folder: Path) -> RunRecord | None:
-    """None if it is missing or damaged."""
-    try:
-        content = read_json(folder / RECORD)
-        return RunRecord(DEFAULTS | current_keys(content["settings"]), dict(content["data"]))
-    except (DamagedFile, OSError, KeyError, AttributeError, TypeError, ValueError):
-        return None
 
 
 def differing_settings(records: Sequence[RunRecord | None]) -> list[dict[str, Any]]:

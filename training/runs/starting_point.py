@@ -10,9 +10,9 @@ from mcreason.inference import saved
 from mcreason.inference.locate import find_model
 from mcreason.modeling.backbones import adapters
 from mcreason.modeling.reader import Reader
-from mcreason.training.config.starting_point import model_settings
 from mcreason.training.distributed.engine import WEIGHT
 from mcreason.training.runs import checkpoints
+from mcreason.training.runs.init_from import model_settings
 
 
 class StartingPoint:

@@ -5,22 +5,18 @@ import pytest
 
 from mcreason.common.errors import UserError
 from mcreason.training.config.loading import (
-    DEFAULTS,
-    RENAMED,
-    current_keys,
     flatten,
-    from_flat,
     load_recipe,
-    original_keys,
     parse_overrides,
     shipped,
     to_tree,
     write_recipe,
 )
+from mcreason.training.runs.resolve import resolve_recipe
 
 
 def load(name, *words):
-    return load_recipe(str(name), parse_overrides(words))
+    return resolve_recipe(str(name), parse_overrides(words))
 
 
 @pytest.mark.parametrize("name", shipped("recipes"))
@@ -138,17 +134,6 @@ def test_a_written_recipe_loads_as_it_was(tmp_path):
     assert load(tmp_path / "cegi-cosmosqa.yaml") == load(tmp_path / "cegi-cosmosqa.yaml", "train.max_steps=5") == recipe
 
 
-@pytest.mark.parametrize(("old", "new"), RENAMED.items())
-def test_an_old_key_works_wherever_its_new_name_does(tmp_path, old, new):
-    (tmp_path / "mine.yaml").write_text(f"{old}: 3")
-    for recipe in load("quickstart", f"{old}=3"), load(tmp_path / "mine.yaml"), from_flat({old: 3} | DEFAULTS):
-        assert flatten(to_tree(recipe))[new] == 3
-    assert flatten(to_tree(load(tmp_path / "mine.yaml", f"{new}=4")))[new] == 4
-    assert original_keys(current_keys({old: 3})) == {old: 3}
-    with pytest.raises(UserError, match="old name"):
-        load_recipe("quickstart", {old: 3, new: 4})
-
-
 @pytest.mark.parametrize("name", ["bank.xlsx", "bank.CSV", "bank.json", "questions", "data.train=bank.xlsx"])
 def test_questions_in_place_of_a_recipe(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
@@ -168,7 +153,7 @@ def test_keeping_a_recipes_dev_with_other_training_questions_is_warned_of(caplog
 
 def record_run(folder, recipe):
     write_recipe(folder / "config.yaml", recipe)
-    (folder / "run.json").write_text(json.dumps({"settings": flatten(to_tree(recipe))}))
+    (folder / "run.json").write_text(json.dumps({"defaults_version": 2, "settings": flatten(to_tree(recipe))}))
     (folder / "metrics.jsonl").touch()
 
 
@@ -207,6 +192,11 @@ def test_a_run_keeps_what_it_took_from_a_model_that_is_gone(tmp_path):
     record_run(tmp_path / "run", first := load("quickstart", *words))
     shutil.rmtree(tmp_path / "model")
     assert load("quickstart", *words) == first
+
+
+def test_loading_a_recipe_reads_no_run_or_model(tmp_path):
+    overrides = parse_overrides([record_model(tmp_path / "model", max_length=64)])
+    assert load_recipe("quickstart", overrides).model.max_length == 200
 
 
 def test_an_outside_head_is_not_taken_from_a_model_unasked(tmp_path):

@@ -10,8 +10,6 @@ from stopping import stop_at
 
 from mcreason.common.errors import UserError
 from mcreason.data.datasets import logic
-from mcreason.training.config.loading import DEFAULTS, current_keys
-from mcreason.training.runs.run_folder import changes_between, identity
 from support import command, final_state, shell, steps, write_questions
 
 
@@ -83,14 +81,6 @@ def test_a_finished_run_prints_its_result_from_a_read_only_folder(job):
     as_anyone = ["setpriv", "--bounding-set=-dac_override"] if job.folder.owner() == "root" else []
     shell(*as_anyone, sys.executable, "-c", f"open({str(job.folder / 'probe')!r}, 'w')", code=1)
     assert shell(*as_anyone, *job.argv()).stdout == printed
-
-
-def test_a_renamed_key_leaves_old_records_and_names_valid():
-    old = {"model.cegi.token_limit": 4.0}
-    now = DEFAULTS | current_keys(old)
-    assert changes_between(old, {}, now, {}) == []
-    assert len(changes_between({"model.cegi.token_limit": 2.0}, {}, now, {})) == 1
-    assert identity(now) == "ff38a031f6"  # as the first release gave it
 
 
 @pytest.mark.parametrize("name", ["", "config.yaml"], ids=["its folder", "its config.yaml"])

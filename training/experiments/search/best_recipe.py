@@ -7,9 +7,12 @@ from typing import Any
 import yaml
 
 from mcreason.common.files import atomic_write
-from mcreason.training.config.loading import DEFAULTS, flatten, load_recipe, stored_settings, to_tree
+from mcreason.training.config.loading import DEFAULTS, flatten, to_tree
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.runs.credits import used_settings
+from mcreason.training.runs.migrations import defaults_of, defaults_version
+from mcreason.training.runs.record import stored_settings
+from mcreason.training.runs.resolve import resolve_recipe
 
 
 def write_best(path: Path, recipe: Recipe) -> None:
@@ -20,13 +23,15 @@ def write_best(path: Path, recipe: Recipe) -> None:
     wanted = {key: begun[key] for key in begun if key.startswith("evidence.")} | used_settings(settings)
     wanted = {key: value for key, value in wanted.items() if key in DEFAULTS}
     keys = {key for key in wanted if wanted[key] != DEFAULTS[key] and not key.startswith("evidence.")}
+    own_defaults = defaults_of(defaults_version(path.parent))
+    keys |= {key for key in wanted if own_defaults[key] != DEFAULTS[key]}
     if recipe.train.init_from:  # or they would be that model's, which may be gone
         keys |= {key for key in wanted if key.startswith("model.")}
     with atomic_write(path) as aside:
         while True:
             tree = _nested({key: wanted[key] for key in DEFAULTS if key in keys})
             aside.write_text(yaml.safe_dump(tree, sort_keys=False), encoding="utf-8")
-            loaded = flatten(to_tree(load_recipe(str(aside))))
+            loaded = flatten(to_tree(resolve_recipe(str(aside))))
             if not (missing := {key for key in wanted if loaded[key] != wanted[key]} - keys):
                 return
             keys |= missing

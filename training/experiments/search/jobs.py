@@ -9,6 +9,7 @@ from mcreason.common.errors import UserError
 from mcreason.common.files import read_versioned, write_json
 from mcreason.data.splits import digests, sources_of
 from mcreason.training.config.recipe import Recipe
+from mcreason.training.runs.migrations import DEFAULTS_VERSION
 
 SHARED_EVIDENCE = "evidence"
 
@@ -54,7 +55,7 @@ def claim_folder(folder: Path, marker: str, version: int) -> None:
     elif present:
         raise UserError(f"{folder} holds other files ({present[0]}), so it is left alone. Set another output.")
     else:
-        write_json(folder / marker, {"format_version": version})
+        write_json(folder / marker, {"format_version": version, "defaults_version": DEFAULTS_VERSION})
 
 
 def data_digests(recipe: Recipe, only: str | None = None) -> dict[str, str]:

@@ -67,12 +67,11 @@ def importance(
     figure = Figure(figsize=(max(7.5, 1.5 + 3.5 * across), 1 + 3.2 * down), layout="constrained")
     panels = figure.subplots(down, across, sharey=True, squeeze=False).flatten()
     for axes, key in zip(panels, keys, strict=False):
-        (name,) = space.current_names([key])
-        values = _place(axes, key, space.distributions[key], [trial["params"][name] for trial in ranked])
+        values = _place(axes, key, space.distributions[key], [trial["params"][key] for trial in ranked])
         points = {trial["number"]: (value, trial["score"]) for trial, value in zip(ranked, values, strict=True)}
         colours = [_colour(trial, ranked[0]) for trial in ranked]
         axes.scatter(values[::-1], [trial["score"] for trial in ranked[::-1]], c=colours[::-1], alpha=0.85)
-        axes.set_title(f"{name}: {shares[key]:.0%}" if key in shares else name, fontsize=10)
+        axes.set_title(f"{key}: {shares[key]:.0%}" if key in shares else key, fontsize=10)
         _draw_majority(axes, majority)
         _label(axes, dict(list(points.items())[:MAX_LABELS]))
     for axes in panels[len(keys) :]:

@@ -14,7 +14,7 @@ from mcreason.training.experiments.search.best_recipe import write_best
 from mcreason.training.experiments.search.jobs import SHARED_EVIDENCE, remove
 from mcreason.training.experiments.search.space import Space, settings_of, with_params
 from mcreason.training.runs.metrics_log import read_metrics
-from mcreason.training.runs.run_folder import SUMMARY
+from mcreason.training.runs.names import SUMMARY
 
 TRIALS, BEST = "trials.jsonl", "best.yaml"
 STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}

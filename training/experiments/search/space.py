@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from mcreason.common.errors import UserError
 from mcreason.training.config.loading import (
     DEFAULTS,
-    RENAMED,
     SECTIONS,
     check_keys,
-    current_keys,
     flatten,
     from_flat,
     locate,
@@ -49,15 +47,6 @@ class Space:
     distributions: dict[str, BaseDistribution]
     sampler: str
 
-    @staticmethod
-    def current_names(keys: Iterable[str]) -> list[str]:
-        return [RENAMED.get(key, key) for key in keys]
-
-    def with_old_names(self, old: Iterable[str]) -> "Space":
-        """A study keeps the names that it began with, since the samplers know earlier trials by them."""
-        names = {RENAMED[key]: key for key in old}
-        return Space({names.get(key, key): each for key, each in self.distributions.items()}, self.sampler)
-
     def suggest(self, trial: Trial) -> None:
         """Draw what the trial does not have yet."""
         for key, each in self.distributions.items():
@@ -85,7 +74,7 @@ class Space:
 
 def settings_of(params: Mapping[str, Any]) -> dict[str, Any]:
     """A trial's parameters as a recipe takes them. Optuna has no lists, so it keeps those as JSON."""
-    return {key: json.loads(value) if _is_list(key, value) else value for key, value in current_keys(params).items()}
+    return {key: json.loads(value) if _is_list(key, value) else value for key, value in params.items()}
 
 
 def _is_list(key: str, value: Any) -> bool:
@@ -120,7 +109,7 @@ def load_space(name: str) -> Space:
     content = read_yaml(path)
     if (sampler := content.pop("sampler", "tpe")) not in SAMPLERS:
         raise UserError(f"{path}: the sampler must be one of {', '.join(SAMPLERS)}")
-    written = current_keys(dict(_entries(content)))
+    written = dict(_entries(content))
     check_keys(written, f"in {path}")
     try:
         return Space({key: _distribution(key, value) for key, value in written.items()}, sampler)

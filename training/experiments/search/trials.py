@@ -19,21 +19,24 @@ from optuna.trial import FrozenTrial, TrialState
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import read_json, write_json
-from mcreason.training.config.loading import RENAMED, flatten, from_flat, to_tree
+from mcreason.training.config.loading import flatten, from_flat, to_tree
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.experiments.search import records
 from mcreason.training.experiments.search.inputs import Inputs
 from mcreason.training.experiments.search.jobs import SHARED_EVIDENCE, Failure, Job, remove
 from mcreason.training.experiments.search.space import Space, settings_of, with_params
 from mcreason.training.experiments.search.storage import DATABASE, Locks
+from mcreason.training.runs import migrations
 from mcreason.training.runs.metrics_log import read_metrics
-from mcreason.training.runs.run_folder import SUMMARY, changes_between, is_in_use
-from mcreason.training.runs.run_settings import read_record, show
+from mcreason.training.runs.names import SEARCH, SUMMARY
+from mcreason.training.runs.record import read_record
+from mcreason.training.runs.run_folder import changes_between, is_in_use
+from mcreason.training.runs.run_settings import show
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-MARKER = "search.json"
+FORMAT_VERSION = 2
+MARKER = SEARCH
 DEFAULT_TRIALS = 20
 PRUNERS = {
     "median": lambda: MedianPruner(n_startup_trials=3),
@@ -58,6 +61,13 @@ class SearchPlan:
 
 
 class _Grid(GridSampler):
+    def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
+        """Take the first untried point. Optuna's goes by the trial's number, in an order that a renamed key changes."""
+        if "grid_id" not in trial.system_attrs:
+            tried = {tuple(map(each.params.get, self._param_names)) for each in study.trials if each.params}
+            index = next(index for index, point in enumerate(self._all_grids) if point not in tried)
+            study._storage.set_trial_system_attr(trial._trial_id, "grid_id", index)
+
     def after_trial(self, *arguments: Any, **options: Any) -> None:
         """Optuna's would stop `Study.optimize`, which is not running."""
 
@@ -76,7 +86,7 @@ class Search:
     def __init__(self, plan: SearchPlan, storage: RDBStorage, locks: Locks) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-        self.plan, self.storage, self.locks = plan, storage, locks
+        self.plan, self.space, self.storage, self.locks = plan, plan.space, storage, locks
         self.folder = Path(plan.recipe.output).expanduser()
         self.settings = flatten(to_tree(plan.recipe))
         if plan.recipe.evidence.sources or "evidence.sources" in plan.space.distributions:
@@ -102,8 +112,6 @@ class Search:
         options: dict[str, Any] = {"study_name": plan.name, "storage": self.storage}
         study = optuna.create_study(**options, direction="maximize", load_if_exists=True)
         before = study.user_attrs.get("mcreason")
-        stored = (before or {}).get("terms", ())
-        self.space = plan.space.with_old_names(key for key in RENAMED if f"the space of {key}" in stored)
         terms = {f"the space of {key}": distribution_to_json(each) for key, each in self.space.distributions.items()}
         terms |= {"--sampler": plan.space.sampler, "--seed": str(plan.seed)}
         settings = {key: value for key, value in self.settings.items() if key != "data.test"}
@@ -123,9 +131,8 @@ class Search:
             )
         if before and study.trials:
             changes = changes_between(before["settings"], before["data"], settings, plan.digests)
-            changes += [
-                f"{key} differs" for key in before["terms"] | terms if before["terms"].get(key) != terms.get(key)
-            ]
+            stored = migrations.upgrade_search_terms(before["terms"])
+            changes += [f"{key} differs" for key in stored | terms if stored.get(key) != terms.get(key)]
             if self._left_nothing(study.trials, bool(changes)):
                 log.info("Every trial of the earlier search failed, so it starts afresh")
                 optuna.delete_study(**options)
@@ -136,10 +143,15 @@ class Search:
                     f"the study {plan.name} is another search, which is left as it is: {'; '.join(changes)}. "
                     "Set output=NEW_FOLDER, and with --storage also --name, to start afresh."
                 )
+            elif before["format_version"] < FORMAT_VERSION:
+                migrations.upgrade_trials(self.storage, plan.name)
+                study = optuna.load_study(**options)  # the other has the old names in its cache
+                study.set_user_attr("mcreason", record | {"id": before["id"]})
         record["id"] = (before or record)["id"]
         if not study.trials:
             study.set_user_attr("mcreason", record)
-        write_json(self.folder / MARKER, {"format_version": FORMAT_VERSION, "id": record["id"]})
+        marker = {"format_version": FORMAT_VERSION, "defaults_version": migrations.defaults_version(self.folder)}
+        write_json(self.folder / MARKER, marker | {"id": record["id"]})
         study.pruner = PRUNERS[plan.pruner]()
         return study
 

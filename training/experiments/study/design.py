@@ -11,17 +11,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from mcreason.common.errors import UserError
-from mcreason.training.config.loading import (
-    check_keys,
-    current_keys,
-    flatten,
-    load_recipe,
-    locate,
-    parse_overrides,
-    read_yaml,
-    to_tree,
-)
+from mcreason.training.config.loading import check_keys, flatten, locate, parse_overrides, read_yaml, to_tree
 from mcreason.training.config.recipe import Recipe
+from mcreason.training.runs.resolve import resolve_recipe
 from mcreason.training.runs.run_settings import as_typed
 
 log = logging.getLogger(__name__)
@@ -31,7 +23,7 @@ MAX_RUNS = 10_000
 
 Settings = Annotated[
     dict[str, Any],
-    BeforeValidator(lambda value: current_keys(flatten(value)) if isinstance(value, dict) else value or {}),
+    BeforeValidator(lambda value: flatten(value) if isinstance(value, dict) else value or {}),
 ]
 
 
@@ -127,8 +119,10 @@ def scoped_overrides(design: Design, words: Sequence[str]) -> dict[str, dict[str
     return scopes
 
 
-def runs_of(design: Design, overrides: Mapping[str, Mapping[str, Any]]) -> Iterator[StudyRun]:
-    """Seed by seed, so that a study that is stopped early has every row."""
+def runs_of(
+    design: Design, overrides: Mapping[str, Mapping[str, Any]], folder: Path | None = None
+) -> Iterator[StudyRun]:
+    """Seed by seed, so that a study that is stopped early has every row. `folder` is the study's."""
     for key in overrides[""].keys() & {key for settings in design.variants.values() for key in settings}:
         log.warning("Variants that set %s keep their value. To change one, write VARIANT:%s=VALUE.", key, key)
     for seed in design.seeds:
@@ -142,8 +136,8 @@ def runs_of(design: Design, overrides: Mapping[str, Mapping[str, Any]]) -> Itera
                 given |= own
                 # A reader's seed leaves the generators alone, so that all seeds share the evidence.
                 written = part.settings | variant | ({"train.seed": seed} if design.only else {})
-                recipe = load_recipe(part.recipe, written | given)
-                before, now = flatten(to_tree(load_recipe(part.recipe, written))), flatten(to_tree(recipe))
+                recipe = resolve_recipe(part.recipe, written | given, folder)
+                before, now = flatten(to_tree(resolve_recipe(part.recipe, written, folder))), flatten(to_tree(recipe))
                 recipe.train.seed = seed
                 differences = [
                     f"{key}={_brief(now[key])} (for {_brief(before[key])})"

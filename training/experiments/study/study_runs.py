@@ -7,17 +7,19 @@ from typing import Any
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import read_json
-from mcreason.training.config.loading import DEFAULTS, flatten, to_tree
+from mcreason.training.config.loading import flatten, to_tree
 from mcreason.training.experiments.search.inputs import Inputs
 from mcreason.training.experiments.search.jobs import SHARED_EVIDENCE, Failure, Job, data_digests, remove
 from mcreason.training.experiments.search.storage import FileLocks
 from mcreason.training.experiments.study.design import StudyRun, slug
-from mcreason.training.runs.run_folder import MAY_CHANGE, RECORD, SUMMARY, identity
+from mcreason.training.runs.migrations import defaults_of
+from mcreason.training.runs.names import RECORD, STUDY, SUMMARY
+from mcreason.training.runs.run_folder import MAY_CHANGE, identity
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-MARKER = "study.json"
+FORMAT_VERSION = 2
+MARKER = STUDY
 GIVE_UP_AFTER = 3
 JUDGE = "evidence.textual.judge"
 
@@ -38,7 +40,7 @@ class Study:
             settings = flatten(to_tree(recipe))
             # A run may change these when it resumes, but a table may be about them.
             compared = sorted(key for key in {*run.varied, "train.precision"} if key.endswith(MAY_CHANGE))
-            hardware = [(key, settings[key]) for key in compared if settings[key] != DEFAULTS[key]]
+            hardware = [(key, settings[key]) for key in compared if settings[key] != defaults_of(1)[key]]
             key = identity(settings | known[data], only, *hardware)
             if settings[JUDGE] and "textual" in recipe.evidence.sources and not self._is_older(key, settings[JUDGE]):
                 key = identity(settings | known[data], only, *hardware, settings[JUDGE])  # its figure is in the table

@@ -47,7 +47,7 @@ def test_it_keeps_a_default_that_another_setting_would_change(tmp_path):
 
 def test_a_run_of_the_whole_recipe_can_go_on_with_the_short_one(tmp_path):
     _, whole = best_yaml(tmp_path, "quickstart", {}, **{"train.seed": 1})
-    write_json(tmp_path / "best/run.json", {"settings": whole})
+    write_json(tmp_path / "best/run.json", {"defaults_version": 2, "settings": whole})
     best_yaml(tmp_path, "quickstart", {}, **{"train.seed": 1})
     assert settings(load_recipe(str(tmp_path / "best.yaml"))) == whole
 

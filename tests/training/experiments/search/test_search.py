@@ -1,7 +1,8 @@
 """What a search draws, records and refuses. tests/launch/test_workers.py has it on real processes."""
 
 import json
-import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
@@ -9,9 +10,7 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 
 from mcreason.common.errors import UserError
 from mcreason.launch import workers
-from mcreason.training.config.loading import RENAMED, load_recipe
-from mcreason.training.experiments.search import space as spaces
-from mcreason.training.experiments.search.space import load_space
+from mcreason.training.config.loading import load_recipe
 from mcreason.training.runs.run_folder import lock
 from support import command, json_lines
 
@@ -141,22 +140,23 @@ def test_a_moved_search_gives_its_present_paths_and_a_lost_database_is_named(job
     assert len(search(moved, "train.lr: [1e-3]", "--trials", 2)) == 2
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("sampler", ["tpe", "grid"])
-def test_a_search_begun_with_a_settings_old_name_draws_the_same_trials(job, sampler, monkeypatch):
+def test_a_grid_begun_with_a_settings_old_name_goes_on_and_tries_each_point_once(job):
+    """The first release had this key's old name, which sorts after `slots`, and so drew the points in another order."""
     job |= {"model.head": "cegi", "train.max_steps": 1}
-    space = f"sampler: {sampler}\nmodel.cegi.token_limit: [1, 2, 4]\nmodel.cegi.slots: [2, 4]"
-    with monkeypatch.context() as patch:  # as the first release stored it
-        patch.setattr(spaces, "load_space", lambda name: load_space(name).with_old_names(RENAMED))
-        search(job, space, "--trials", 5)
-        unbroken = job.at("unbroken")
-        shutil.copytree(job.folder, unbroken.folder)
-        expected = [trial["params"] for trial in search(unbroken, space, "--trials", 6)]
-    assert b"model.cegi.token_limit" in (job.folder / "study.db").read_bytes()
-    trials = search(job, space.replace("token_limit", "activation_clamp"), "--trials", 6)
-    assert [trial["params"] for trial in trials] == expected
-    last = load_recipe(str(job.folder / "trials/0005"))
-    assert last.model.cegi.activation_clamp == expected[5]["model.cegi.activation_clamp"]
+    space = "sampler: grid\nmodel.cegi.activation_clamp: [1, 2]\nmodel.cegi.slots: [2, 4]"
+    *_, last = search(job.at("whole"), space)
+    search(job, space, "--trials", 1)
+    with closing(sqlite3.connect(job.folder / "study.db")) as database, database:
+        database.execute("UPDATE trial_params SET param_name = replace(param_name, 'activation_clamp', 'token_limit')")
+        for key, choices in ("model.cegi.token_limit", [1, 2]), ("model.cegi.slots", [2, 4]):
+            index = choices.index(last["params"][key.replace("token_limit", "activation_clamp")])
+            database.execute("UPDATE trial_params SET param_value = ? WHERE param_name = ?", (index, key))
+        old = "replace(replace(value_json, 'activation_clamp', 'token_limit'), 'version\": 2', 'version\": 1')"
+        database.execute(f"UPDATE study_user_attributes SET value_json = {old}")
+    trials = search(job, space)
+    assert trials[0]["params"] == last["params"]
+    points = [(trial["params"]["model.cegi.activation_clamp"], trial["params"]["model.cegi.slots"]) for trial in trials]
+    assert sorted(points) == [(1, 2), (1, 4), (2, 2), (2, 4)]
 
 
 @pytest.mark.slow

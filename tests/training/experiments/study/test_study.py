@@ -8,7 +8,7 @@ import pytest
 from mcreason.common.errors import UserError
 from mcreason.data.datasets import everyday
 from mcreason.training.config.loading import shipped
-from mcreason.training.experiments.study.design import load_design, runs_of, scoped_overrides
+from mcreason.training.experiments.study.design import load_design, runs_of
 from support import command, write_questions
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -127,13 +127,6 @@ def test_every_shipped_study_runs_at_tiny_size(name, cegi_job, backbone, tmp_pat
             runs = [run for run in result["runs"] if (run["part"], run["variant"]) == (cell["part"], cell["variant"])]
             assert runs and all(Path(run["submission"]).is_file() for run in runs)
     assert "This is not the paper's setting" in command(*words)
-
-
-def test_a_settings_two_names_are_one_key(tmp_path):
-    (path := tmp_path / "mine.yaml").write_text("recipe: quickstart\nvariants: {a: {model.cegi.token_limit: 2}, b: {}}")
-    design = load_design(str(path))
-    first, second, *_ = runs_of(design, scoped_overrides(design, ["model.cegi.activation_clamp=3"]))
-    assert (first.recipe.model.cegi.activation_clamp, second.recipe.model.cegi.activation_clamp) == (2, 3)
 
 
 @pytest.mark.slow

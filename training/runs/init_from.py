@@ -8,6 +8,7 @@ from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import read_json
 from mcreason.inference.locate import TRIALS, find_model
 from mcreason.modeling.config import MANIFEST
+from mcreason.training.runs.names import RECORD
 
 
 def local_model(name: str) -> Path | None:
@@ -18,7 +19,7 @@ def local_model(name: str) -> Path | None:
 
 def run_of_checkpoint(name: str) -> Path | None:
     path = Path(name).expanduser().absolute()
-    if path.is_dir() and path.parent.name == "checkpoints" and (path.parents[1] / "run.json").is_file():
+    if path.is_dir() and path.parent.name == "checkpoints" and (path.parents[1] / RECORD).is_file():
         return path.parents[1]
     return None
 
@@ -39,7 +40,7 @@ def model_folder(name: str) -> Path:
 def model_settings(name: str) -> dict[str, Any]:
     """Its `model.*` settings, dotted or nested."""
     if run := run_of_checkpoint(name):
-        return _section(run / "run.json", "settings")
+        return _section(run / RECORD, "settings")
     path = Path(name).expanduser()
     if path.is_dir() and not local_model(name) and not (path / TRIALS).is_file():
         return {}  # a checkpoint that has been taken out of its run, or something that the run will refuse
