@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from mcreason.common.errors import UserError
+from mcreason.common.process_group import chunks
 from mcreason.data.sources import Source
 from mcreason.modeling.evidence.generation.decoding import DecodingConfig, generate_tokens
 from mcreason.modeling.evidence.generation.generator import DESCRIPTION, Generator, GeneratorConfig
@@ -78,8 +79,11 @@ def cached_greedy(generator: Generator, prompt: list[int], *, sentence: bool) ->
 
 
 def batched_greedy(generator: Generator, prompts: list[list[int]], size: int, *, sentence: bool) -> list[list[int]]:
-    batches = generate_tokens(generator, prompts, DecodingConfig(batch_size=size), sentence=sentence)
-    results = {index: beams[0] for batch in batches for index, beams in batch}
+    """In batches of similar length, as evidence is generated."""
+    results: dict[int, list[int]] = {}
+    for batch in chunks(sorted(range(len(prompts)), key=lambda index: -len(prompts[index])), size):
+        found = generate_tokens(generator, [prompts[index] for index in batch], DecodingConfig(), sentence=sentence)
+        results |= {index: beams[0] for index, beams in zip(batch, found, strict=True)}
     return [results[index] for index in range(len(prompts))]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +13,12 @@ from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import read_versioned, write_json
 from mcreason.common.process_group import Group, chunks
 from mcreason.common.question import Question
-from mcreason.modeling.evidence.generation.store import Prompt, Writer
+from mcreason.modeling.evidence.generation.text_cache import CachedGenerator, Prompt
 from mcreason.modeling.evidence.generator_config import DecodingConfig, FactsConfig, RetrievalConfig
 from mcreason.modeling.evidence.knowledge.facts import FactFinder
 from mcreason.modeling.evidence.knowledge.graph_index import Graph
-from mcreason.modeling.evidence.knowledge.relations import relation_words
-from mcreason.modeling.evidence.relevance import EvidenceSource, Found, Thresholded
+from mcreason.modeling.evidence.knowledge.relations import RELATIONS
+from mcreason.modeling.evidence.relevance import EvidenceSource, Found, drop_irrelevant
 from mcreason.modeling.evidence.retrieval import Retrieved
 
 FORMAT_VERSION = 2
@@ -38,17 +38,17 @@ def textual_prompt(question: Question) -> Prompt:
 
 
 def factual_prompt(subject: str, relation: str) -> Prompt:
-    return subject, relation_words(relation)
+    return subject, RELATIONS[relation].words
 
 
 class Textual:
     """Section 4.1.1: the next sentence after passage and question."""
 
     def __init__(self, folder: Path, decoding: DecodingConfig, group: Group) -> None:
-        self.write = Writer(folder, decoding, group, sentence=True)
+        self.generate = CachedGenerator(folder, decoding, group, sentence=True)
 
     def __call__(self, questions: Sequence[Question]) -> list[Found]:
-        written = self.write(map(textual_prompt, questions), "Writing evidence")
+        written = self.generate(map(textual_prompt, questions), "Writing evidence")
         return [Found([text for text in written[textual_prompt(question)][:1] if text]) for question in questions]
 
 
@@ -56,14 +56,14 @@ class Factual:
     """Section 4.1.2: the graph's triples about the question's entities, and those that the generator adds."""
 
     def __init__(self, folder: Path, decoding: DecodingConfig, filters: FactsConfig, group: Group) -> None:
-        self.write = Writer(folder, decoding, group, sentence=False)
+        self.generate = CachedGenerator(folder, decoding, group, sentence=False)
         self.finder = FactFinder(Graph(folder / GRAPH), filters)
         self.group = group
 
     def complete(self, pairs: Iterable[tuple[str, str]]) -> dict[tuple[str, str], list[str]]:
         """The objects, best first, for each subject and relation."""
         prompts = {pair: factual_prompt(*pair) for pair in pairs}
-        written = self.write(prompts.values(), "Completing triples")
+        written = self.generate(prompts.values(), "Completing triples")
         return {pair: written[prompt] for pair, prompt in prompts.items()}
 
     def __call__(self, questions: Sequence[Question]) -> list[Found]:
@@ -106,17 +106,20 @@ def open_source(folder: Path, group: Group, decoding_changes: Mapping[str, objec
 
 
 def with_threshold(sources: Mapping[str, EvidenceSource], min_relevance: float) -> dict[str, EvidenceSource]:
-    return {name: Thresholded(source, min_relevance) if min_relevance else source for name, source in sources.items()}
+    def filtered(source: EvidenceSource, questions: Sequence[Question]) -> list[Found]:
+        return [drop_irrelevant(*pair, min_relevance) for pair in zip(questions, source(questions), strict=True)]
+
+    return {name: partial(filtered, source) if min_relevance else source for name, source in sources.items()}
 
 
 def save_threshold(folder: Path, min_relevance: float) -> None:
-    """Into a saved model's evidence folder, for `open_sources`."""
+    """Write the threshold into a saved model's evidence folder, for `open_sources`."""
     if min_relevance:
         write_json(folder / THRESHOLD, {"format_version": FORMAT_VERSION, "min_relevance": min_relevance})
 
 
 def open_sources(folder: Path, names: Iterable[str], group: Group) -> dict[str, EvidenceSource]:
-    """The sources in a saved model's evidence folder, with the threshold that it was trained with."""
+    """Open the sources in a saved model's evidence folder, with the threshold that it was trained with."""
     path = folder / THRESHOLD
     min_relevance = read_versioned(path, FORMAT_VERSION).get("min_relevance") if path.exists() else 0
     if not isinstance(min_relevance, int | float) or not 0 <= min_relevance <= 1:
@@ -130,24 +133,14 @@ class Evidenced(NamedTuple):
     sources: list[str]
     """Where each sentence of `question.all_evidence` came from."""
 
-    @property
-    def shared_sources(self) -> list[str]:
-        """The same for `question.evidence`."""
-        return self.sources[: len(self.question.evidence)]
-
-    @property
-    def option_sources(self) -> list[list[str]]:
-        """The same for `question.option_evidence`."""
-        names = iter(self.sources[len(self.question.evidence) :])
-        return [list(islice(names, len(own))) for own in self.question.option_evidence]
-
     def to_json(self) -> dict[str, Any]:
-        """A row of an evidence file."""
-        row = self.question.to_json()
-        by_option = row.pop("option_evidence", None)
-        row |= {"evidence": list(self.question.evidence), "evidence_sources": self.shared_sources}
+        """Return a row of an evidence file."""
+        row, names = self.question.to_json(), iter(self.sources)
+        by_option, shared = row.pop("option_evidence", None), list(self.question.evidence)
+        row |= {"evidence": shared, "evidence_sources": [next(names) for _ in shared]}
         if by_option:
-            row |= {"option_evidence": by_option, "option_evidence_sources": self.option_sources}
+            row["option_evidence"] = by_option
+            row["option_evidence_sources"] = [[next(names) for _ in own] for own in by_option]
         return row
 
 

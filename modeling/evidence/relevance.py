@@ -1,8 +1,7 @@
 """What a source finds for a question, and one measure of how relevant that is, whatever the source."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from mcreason.common.question import Question
 from mcreason.modeling.evidence.knowledge.entities import is_no_answer
@@ -16,9 +15,8 @@ class Found(NamedTuple):
     """Empty, or each option's own."""
 
 
-class EvidenceSource(Protocol):
-    def __call__(self, questions: Sequence[Question]) -> list[Found]:
-        """Each question's sentences, which never depend on its label, its options' order or the other questions."""
+EvidenceSource = Callable[[Sequence[Question]], list[Found]]
+"""A question's sentences never depend on its label, its options' order or the other questions."""
 
 
 def relevance(sentence: str, topic: frozenset[str]) -> float:
@@ -32,21 +30,13 @@ def relevance(sentence: str, topic: frozenset[str]) -> float:
     return (matches - 1) / (len(words) - 1) if matches > 1 else 0.0
 
 
-@dataclass(frozen=True)
-class Thresholded:
-    """A source without its sentences below a relevance. An option's own are not credited for other options' words."""
+def drop_irrelevant(question: Question, found: Found, min_relevance: float) -> Found:
+    """Drop the sentences below `min_relevance`. An option's own are not credited for other options' words."""
 
-    source: EvidenceSource
-    min_relevance: float
+    def relevant(sentences: Sequence[str], topic: frozenset[str]) -> list[str]:
+        return [sentence for sentence in sentences if relevance(sentence, topic) >= min_relevance]
 
-    def __call__(self, questions: Sequence[Question]) -> list[Found]:
-        return [self._filter(*pair) for pair in zip(questions, self.source(questions), strict=True)]
-
-    def _filter(self, question: Question, found: Found) -> Found:
-        asked = content_terms(question.context) | content_terms(question.question)
-        options = [frozenset() if is_no_answer(text) else content_terms(text) for text in question.options]
-        by_option = [self._relevant(own, asked | options[index]) for index, own in enumerate(found.by_option)]
-        return Found(self._relevant(found.shared, asked.union(*options)), by_option)
-
-    def _relevant(self, sentences: Sequence[str], topic: frozenset[str]) -> list[str]:
-        return [sentence for sentence in sentences if relevance(sentence, topic) >= self.min_relevance]
+    asked = content_terms(question.context) | content_terms(question.question)
+    options = [frozenset() if is_no_answer(text) else content_terms(text) for text in question.options]
+    by_option = [relevant(own, asked | options[index]) for index, own in enumerate(found.by_option)]
+    return Found(relevant(found.shared, asked.union(*options)), by_option)

@@ -26,7 +26,7 @@ from mcreason.modeling.evidence.knowledge.relations import (
 MAX_SUBJECT_CHARACTERS = 200
 HEADER_WITHIN_ROWS = 50
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 Lines = Iterator[Line]
 
@@ -36,12 +36,12 @@ _RELATION_HEADINGS = {"relation", "relations", "relationship", "predicate"}
 
 def read_triples(path: Path) -> Iterator[Triple]:
     """The true triples of ConceptNet-100K (relation, subject, object, score) or the English ones of ConceptNet 5."""
-    return _some(_true_triples(path, _lines(path)), path, "true triples in English")
+    return _nonempty(_true_triples(path, _lines(path)), path, "true triples in English")
 
 
 def read_labelled_triples(path: Path) -> Iterator[tuple[Triple, bool]]:
     """ConceptNet-100K's dev and test files: each triple, and whether it is true."""
-    for row, triple in _some(_triples(path, _lines(path)), path, "triples"):
+    for row, triple in _nonempty(_triples(path, _lines(path)), path, "triples"):
         if triple.weight not in (0, 1):
             raise _error(path, row, f"the label must be 1 (true) or 0 (false), not {triple.weight:g}")
         yield triple, triple.weight == 1
@@ -49,13 +49,13 @@ def read_labelled_triples(path: Path) -> Iterator[tuple[Triple, bool]]:
 
 def read_sentences(path: Path) -> Iterator[str]:
     """The English sentences of OMCS or another table with a `text` column, a graph's triples, or a file's lines."""
-    return _some((" ".join(text.split()) for text in _sentences(path)), path, "sentences")
+    return _nonempty((" ".join(text.split()) for text in _sentences(path)), path, "sentences")
 
 
 def read_explanations(path: Path, max_repeats: int = 5) -> dict[str, str]:
     """CoS-E's explanations by question id. One given to more than `max_repeats` questions is junk, and is left out."""
     explanations: dict[str, str] = {}
-    for row, line in _some(_lines(path), path, "usable explanations"):
+    for row, line in _nonempty(_lines(path), path, "usable explanations"):
         try:
             record = json.loads(line)
             key, text = str(record["id"]), record["explanation"]
@@ -70,22 +70,20 @@ def read_explanations(path: Path, max_repeats: int = 5) -> dict[str, str]:
     kept = {key: text for key, text in explanations.items() if wording[key] and repeats[wording[key]] <= max_repeats}
     if len(kept) < len(explanations):
         dropped = len(explanations) - len(kept)
-        logger.warning(
-            "%s: left out %d explanations that are empty or repeat over %d times", path, dropped, max_repeats
-        )
-    return dict(_some(kept.items(), path, "usable explanations"))
+        log.warning("%s: left out %d explanations that are empty or repeat over %d times", path, dropped, max_repeats)
+    return dict(_nonempty(kept.items(), path, "usable explanations"))
 
 
 def read_pairs(path: Path) -> Iterator[tuple[str, str]]:
     """The (subject, relation) rows of a table, as a person or a spreadsheet may have saved it."""
-    return _some(_pairs(path), path, "rows with a subject and a relation, separated by a tab, comma or semicolon")
+    return _nonempty(_pairs(path), path, "rows with a subject and a relation, separated by a tab, comma or semicolon")
 
 
 def _error(path: Path, row: int, cause: object) -> UserError:
     return UserError(f"{path}, line {row}: {cause}")
 
 
-def _some(items: Iterable[T], path: Path, what: str) -> Iterator[T]:
+def _nonempty(items: Iterable[T], path: Path, what: str) -> Iterator[T]:
     empty = True
     try:
         for item in items:
@@ -196,7 +194,7 @@ def _text_column(path: Path, rows: Iterator[Cells], header: list[str]) -> Iterat
         elif not re.fullmatch(r"\(\d+ rows?\)", "".join(cells).strip()):
             broken, first_broken = broken + 1, first_broken or place
     if broken:
-        logger.warning("%s: skipped %d broken lines, the first at %s", path, broken, first_broken)
+        log.warning("%s: skipped %d broken lines, the first at %s", path, broken, first_broken)
 
 
 class _PairColumns(NamedTuple):
@@ -225,28 +223,28 @@ def _pairs(path: Path) -> Iterator[tuple[str, str]]:
     lines = _lines(path)
     start = list(islice(lines, HEADER_WITHIN_ROWS))
     delimiter = best_delimiter(start, lambda rows: _pair_columns(rows).rank)
-    layout = _pair_columns(first_rows(start, delimiter))
+    columns = _pair_columns(first_rows(start, delimiter))
     filled = (row for row in csv_cells(chain(start, lines), delimiter) if any(map(str.strip, row[1])))
-    may_be_title = not layout.skip
-    for place, cells in islice(filled, layout.skip, None):
+    may_be_title = not columns.skip
+    for place, cells in islice(filled, columns.skip, None):
         if may_be_title and not any(map(str.strip, cells[1:])):
-            logger.warning("%s, %s: took %r for a title, as it has no second cell", path, place, cells[0][:100])
+            log.warning("%s, %s: took %r for a title, as it has no second cell", path, place, cells[0][:100])
             continue
         may_be_title = False
         try:
-            yield _pair([*map(str.strip, cells), *[""] * layout.width], layout, delimiter)
+            yield _pair([*map(str.strip, cells), *[""] * columns.width], columns, delimiter)
         except UserError as error:
             raise UserError(f"{path}, {place}: {error}") from error
 
 
-def _pair(cells: list[str], layout: _PairColumns, delimiter: str) -> tuple[str, str]:
+def _pair(cells: list[str], columns: _PairColumns, delimiter: str) -> tuple[str, str]:
     # A tab is never part of a subject, so there extra cells are only extra columns.
-    if delimiter != "\t" and any(cells[layout.width :]):
+    if delimiter != "\t" and any(cells[columns.width :]):
         raise UserError(
-            f"the row has more than {layout.width} cells. Put quotes around a subject that contains "
+            f"the row has more than {columns.width} cells. Put quotes around a subject that contains "
             f"{delimiter!r}, or name all the columns in a header with 'subject' and 'relation' in it."
         )
-    subject, relation = concept(cells[layout.subject]), cells[layout.relation]
+    subject, relation = concept(cells[columns.subject]), cells[columns.relation]
     if not subject or not relation:
         raise UserError("expected a subject and a relation, with a tab, a comma or a semicolon between them")
     if len(subject) > MAX_SUBJECT_CHARACTERS:

@@ -29,7 +29,7 @@ from mcreason.training.loop.trainer import Trainer
 KEY = "evidence.factual"
 
 
-def indexed(path: Path) -> Path:
+def cached_graph(path: Path) -> Path:
     """The graph index of a file of triples, built once in the cache."""
 
     def build(folder: Path) -> None:
@@ -50,7 +50,7 @@ class FactualTraining:
         """Reads and checks all input, and loads no weights."""
         self.config, data = config, config.data
         self.digests: dict[str, str] = {}
-        self.graph = indexed(self._file("graph", data.graph)) if data.graph else None
+        self.graph = cached_graph(self._file("graph", data.graph)) if data.graph else None
         self.trained: Path | None = None
         if config.trained:
             self.trained, self.digests[f"{KEY}.trained"] = find_trained(config.trained, "factual")
@@ -59,7 +59,7 @@ class FactualTraining:
         fetch_weights(config.model.backbone)
         path = self._file("train", data.train)
         self.train = list(islice(read_triples(path), data.train_limit))
-        self.training_graph = indexed(path)
+        self.training_graph = cached_graph(path)
         self.graph = self.graph or self.training_graph
         self.dev = self._labelled("dev", data.dev)
         self.test = self._labelled("test", data.test) if data.test else self.dev
@@ -81,7 +81,7 @@ class FactualTraining:
     def run(self, stages: Stages) -> Path:
         """Returns the generator's folder."""
         if self.trained:
-            return stages.run("factual", partial(stages.adopt, trained=self.trained, finish=self._describe))
+            return stages.run("factual", partial(stages.copy_model, trained=self.trained, finish=self._describe))
         scorer = stages.run("factual-scorer", partial(self._train_scorer, stages))
         return stages.run("factual", partial(self._train, stages, scorer))
 
@@ -107,7 +107,7 @@ class FactualTraining:
         return report | self._measures(stages, folder / "model", scorer)
 
     def _measures(self, stages: Stages, model: Path, scorer_folder: Path) -> Report:
-        """The paper's Table 3."""
+        """Return the measures of the paper's Table 3."""
         from mcreason.training.metrics import BilinearScore, Novelty
 
         scorer = self._new_scorer()
@@ -121,7 +121,7 @@ class FactualTraining:
             "objects": [objects[triple.subject, triple.relation][0] for triple in true],
         }
         return {
-            "perplexity": perplexity(source.write.generator, _examples(true), stages.cluster),
+            "perplexity": perplexity(source.generate.generator, _examples(true), stages.cluster),
             "scorer_accuracy": scorer_accuracy(scorer, self.test),
             **BilinearScore(scorer.probabilities).compute(**written),
             **Novelty(graph_index.Graph(self.training_graph)).compute(**written),

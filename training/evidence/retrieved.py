@@ -64,10 +64,10 @@ class RetrievedTraining:
 
     def run(self, stages: Stages) -> Path:
         """Returns the source's folder."""
-        return stages.run("retrieved", partial(self._adopt, stages))
+        return stages.run("retrieved", partial(self._copy_index, stages))
 
-    def _adopt(self, stages: Stages, folder: Path) -> Report:
-        stages.adopt(folder, self.index, partial(evidence_sources.describe_retrieved, config=self.config))
+    def _copy_index(self, stages: Stages, folder: Path) -> Report:
+        stages.copy_model(folder, self.index, partial(evidence_sources.describe_retrieved, config=self.config))
         return {"sentences": len(retrieval.SentenceIndex(folder / "model"))}
 
 

@@ -25,8 +25,6 @@ class WordIndex:
 
     def __init__(self, triples: Iterable[Triple]) -> None:
         distinct = sorted({triple[:3] for triple in triples})
-        if not distinct:
-            raise ValueError("the scorer needs at least one training triple")
         words = sorted({word for subject, _, object_ in distinct for word in f"{subject} {object_}".split()})
         self.words = {word: index for index, word in enumerate(words, _PADDING + 1)}
         self.relations = {name: index for index, name in enumerate(sorted({triple[1] for triple in distinct}))}
@@ -77,10 +75,6 @@ class BilinearAvg(nn.Module):
     def collate(self, triples: Sequence[Triple], epoch: int = 0) -> TripleBatch:
         """A triple's corruptions follow from the seed, `epoch` and its own content, not from the rest of the batch."""
         subjects, relations, objects = self.vocabulary.encode(triples)
-        if (relations < 0).any():
-            raise ValueError(
-                f"{triples[int(relations.argmin())].relation} is not among the training triples' relations"
-            )
         draws = 2 * self.negatives + 1
         keys = (f"{self.seed}\t{epoch}\t{t.subject}\t{t.relation}\t{t.object}".encode() for t in triples)
         noise = b"".join(hashlib.shake_128(key).digest(4 * draws) for key in keys)

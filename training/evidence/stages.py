@@ -62,7 +62,7 @@ class Stages:
         task = GeneratorTask(f"Stage {folder.name}", generator, train, dev, finish)
         return report | Trainer(task, settings, self.cluster, section).run(folder)
 
-    def adopt(self, folder: Path, trained: Path, finish: Callable[[Path], None]) -> Report:
+    def copy_model(self, folder: Path, trained: Path, finish: Callable[[Path], None]) -> Report:
         """Take a generator or an index that was made elsewhere as this stage's model."""
 
         def copy() -> None:

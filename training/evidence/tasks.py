@@ -10,7 +10,7 @@ from torch import Tensor
 from mcreason.common.process_group import Group
 from mcreason.inference import scoring
 from mcreason.modeling.evidence.generation.generator import Generator
-from mcreason.modeling.evidence.generation.sequences import Example, GeneratorBatch
+from mcreason.modeling.evidence.generation.sequences import Example, GeneratorBatch, TokenizedExample, pack_examples
 from mcreason.modeling.evidence.knowledge.relations import Triple
 from mcreason.modeling.inputs.packing import pack
 from mcreason.training.distributed.memory import ModelShape
@@ -30,19 +30,25 @@ def _size(generator: Generator, example: Example) -> int:
     return tokens(" ".join(example.prompt), config.max_prompt_length) + continuations
 
 
-@torch.no_grad()
 def perplexity(generator: Generator, examples: Sequence[Example], group: Group, budget: int = 2048) -> float:
-    """Of the targets, given their prompts."""
+    """Return the perplexity of the targets, given their prompts."""
+    encoded = [generator.vocabulary.example(Example(example.prompt, example.target)) for example in examples]
+    return token_perplexity(generator, encoded, group, budget)
+
+
+@torch.no_grad()
+def token_perplexity(
+    generator: Generator, examples: Sequence[TokenizedExample], group: Group, budget: int = 2048
+) -> float:
     from mcreason.training.metrics import Perplexity
 
-    targets = [Example(example.prompt, example.target) for example in examples]
-
     def score(indices: list[int]) -> list[tuple[float, int]]:
-        nll, counts = generator.target_nll(generator.collate([targets[i] for i in indices]).to(generator.device))
+        batch = pack_examples([examples[index] for index in indices], generator.vocabulary.mask)
+        nll, counts = generator.target_nll(batch.to(generator.device))
         return list(zip(nll.tolist(), counts.tolist(), strict=True))
 
     generator.eval()
-    batches = pack(range(len(targets)), [_size(generator, target) for target in targets], budget)
+    batches = pack(range(len(examples)), [len(each.prompt) + len(each.target) for each in examples], budget)
     nll, counts = zip(*group.map(batches, score, "Evaluating"), strict=True)
     return Perplexity().compute(nll=nll, tokens=counts)["perplexity"]
 

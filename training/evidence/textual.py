@@ -1,4 +1,4 @@
-"""Training the textual generator (CEGI 4.1.1): pretraining, tuning on the task, and its out-of-fold twins."""
+"""Training the textual generator (CEGI 4.1.1): pretraining, tuning on the task, and out-of-fold generators."""
 
 import zlib
 from collections.abc import Iterable, Sequence
@@ -9,17 +9,19 @@ from pathlib import Path
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import file_digest
+from mcreason.common.process_group import Group
 from mcreason.common.question import Question
 from mcreason.data.sources import corpus_file
 from mcreason.modeling.backbones.pretrained import fetch_weights
 from mcreason.modeling.evidence import evidence_sources
 from mcreason.modeling.evidence.generation.generator import Generator, check_backbone
-from mcreason.modeling.evidence.generation.sequences import Example
+from mcreason.modeling.evidence.generation.sequences import Example, TokenizedExample
+from mcreason.modeling.evidence.generator_config import GeneratorConfig
 from mcreason.modeling.evidence.relevance import EvidenceSource, Found
 from mcreason.training.config.evidence_config import TextualConfig
 from mcreason.training.evidence.corpora import read_explanations, read_sentences
-from mcreason.training.evidence.fluency import Judge
 from mcreason.training.evidence.stages import Report, Stages, check_finished, find_trained
+from mcreason.training.evidence.tasks import token_perplexity
 
 KEY = "evidence.textual"
 
@@ -27,6 +29,24 @@ KEY = "evidence.textual"
 def fold_of(question: Question, folds: int) -> int:
     """Questions on one passage share a fold, or the generator would have read their answers' neighbours."""
     return zlib.crc32((question.context or question.question).encode()) % folds
+
+
+def judge_config(backbone: str, max_length: int) -> GeneratorConfig:
+    """Check the judge, and load no weights. `max_length` is the generator's, whose tokens may be longer."""
+    config = GeneratorConfig(backbone, dropout=0, max_length=2 * max_length, max_prompt_length=2)
+    if check_backbone(config).model_type == "bert":
+        raise UserError(f"{KEY}.judge must be a causal language model, and {backbone} is a BERT")
+    fetch_weights(backbone)
+    return config
+
+
+def judged_perplexity(judge: GeneratorConfig, texts: Sequence[str], group: Group) -> float:
+    """Return Table 2's perplexity: of each text alone, after the start token, with no prompt and no end token."""
+    model = Generator.from_backbone(judge).to(group.device)
+    encoded = filter(None, map(model.vocabulary.encode, texts))
+    return token_perplexity(
+        model, [TokenizedExample([model.vocabulary.start], ids[: judge.max_length]) for ids in encoded], group
+    )
 
 
 class TextualTraining:
@@ -42,7 +62,7 @@ class TextualTraining:
             return
         check_backbone(config.model)
         fetch_weights(config.model.backbone)
-        self.judge = Judge(config.judge, config.model.max_length) if config.judge else None
+        self.judge = judge_config(config.judge, config.model.max_length) if config.judge else None
         self.sentences: list[Example] = []
         if data.sentences:
             texts = read_sentences(self._file("sentences", data.sentences))
@@ -76,7 +96,7 @@ class TextualTraining:
     def run(self, stages: Stages) -> Path:
         """Returns the folder of the generator that writes for new questions."""
         if self.trained:
-            return stages.run("textual", partial(stages.adopt, trained=self.trained, finish=self._describe))
+            return stages.run("textual", partial(stages.copy_model, trained=self.trained, finish=self._describe))
         start = self.config.model.backbone
         if self.sentences:
             start = str(stages.run("textual-pretrain", partial(self._pretrain, stages)))
@@ -125,12 +145,12 @@ class TextualTraining:
         return report | (self._measures(stages, folder / "model") if unseen_fold is None and self.dev else {})
 
     def _measures(self, stages: Stages, model: Path) -> Report:
-        """The paper's Table 2."""
+        """Return the measures of the paper's Table 2."""
         from mcreason.training.metrics import Bleu, SelfBleu
 
         written = evidence_sources.open_source(model, stages.cluster)([question for question, _ in self.dev])
         texts = [" ".join(found.shared) for found in written]
         quality = Bleu().compute(predictions=texts, references=[example.target for _, example in self.dev])
         if self.judge:
-            quality["generated_perplexity"] = self.judge.perplexity(texts, stages.cluster)
+            quality["generated_perplexity"] = judged_perplexity(self.judge, texts, stages.cluster)
         return quality | SelfBleu().compute(predictions=texts)

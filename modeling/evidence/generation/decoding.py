@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -21,40 +21,23 @@ class _Beam(NamedTuple):
 
 def generate(
     generator: Generator, prompts: Sequence[tuple[str, ...]], config: DecodingConfig, *, sentence: bool
-) -> Iterator[list[tuple[int, list[str]]]]:
-    """Yield, for each batch as it finishes, its prompts' indices with their texts, best first.
+) -> list[list[str]]:
+    """Decode one batch with a generator in evaluation mode. Returns each prompt's texts, best first.
 
     A text stops at the end token or after `max_length` tokens, and with `sentence` at the end of its first sentence.
     """
     vocabulary = generator.vocabulary
-    encoded = [vocabulary.prompt(prompt) for prompt in prompts]
-    for batch in generate_tokens(generator, encoded, config, sentence=sentence):
-        yield [(index, [vocabulary.decode(tokens) for tokens in beams]) for index, beams in batch]
-
-
-def generate_tokens(
-    generator: Generator, prompts: Sequence[list[int]], config: DecodingConfig, *, sentence: bool
-) -> Iterator[list[tuple[int, list[list[int]]]]]:
-    """`generate` on token ids. Each result includes the token that stopped it."""
-    # Longest first, so that a lack of memory shows at once.
-    order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
-    for start in range(0, len(order), config.batch_size):
-        indices = order[start : start + config.batch_size]
-        training = generator.training
-        generator.eval()
-        try:
-            results = _decode(generator, [prompts[index] for index in indices], config, sentence)
-        finally:
-            generator.train(training)
-        yield list(zip(indices, results, strict=True))
+    results = generate_tokens(generator, list(map(vocabulary.prompt, prompts)), config, sentence=sentence)
+    return [list(map(vocabulary.decode, beams)) for beams in results]
 
 
 @torch.no_grad()
-def _decode(
-    generator: Generator, prompts: list[list[int]], config: DecodingConfig, sentence: bool
+def generate_tokens(
+    generator: Generator, prompts: Sequence[list[int]], config: DecodingConfig, *, sentence: bool
 ) -> list[list[list[int]]]:
-    """Greedy decoding and sampling are a search with one beam. A beam that has stopped keeps its place and score.
+    """`generate` on token ids. Each result includes the token that stopped it.
 
+    Greedy decoding and sampling are a search with one beam. A beam that has stopped keeps its place and score.
     The host reads from the device once a step, and keeps the texts and decides which of them have stopped.
     """
     device, vocabulary = generator.device, generator.vocabulary

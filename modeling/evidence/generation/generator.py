@@ -17,9 +17,15 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM,
 from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write, read_versioned, write_json
 from mcreason.modeling.backbones.pretrained import BUILDING, load_model, loading
-from mcreason.modeling.evidence.generation import decoders
-from mcreason.modeling.evidence.generation.sequences import Example, GeneratorBatch, lay_out
-from mcreason.modeling.evidence.generation.transformer import Bert, Gpt2, Transformer, project
+from mcreason.modeling.evidence.generation.sequences import Example, GeneratorBatch, pack_examples
+from mcreason.modeling.evidence.generation.transformer import (
+    DECODER_TYPES,
+    Bert,
+    Decoder,
+    Gpt2,
+    Transformer,
+    fp32_linear,
+)
 from mcreason.modeling.evidence.generation.vocabulary import Vocabulary
 from mcreason.modeling.evidence.generator_config import GeneratorConfig
 
@@ -31,7 +37,7 @@ OPTION_HEAD = "option_head.safetensors"
 _DROPOUTS = {
     "gpt2": ("embd_pdrop", "attn_pdrop", "resid_pdrop"),
     "bert": ("hidden_dropout_prob", "attention_probs_dropout_prob"),
-    **dict.fromkeys(decoders.MODEL_TYPES, ("attention_dropout", "resid_pdrop")),
+    **dict.fromkeys(DECODER_TYPES, ("attention_dropout", "resid_pdrop")),
 }
 _UNSUPPORTED = (
     "add_cross_attention",
@@ -48,7 +54,7 @@ def check_backbone(config: GeneratorConfig) -> Any:
     if found.model_type not in _DROPOUTS:
         raise UserError(
             f"{config.backbone} is a {found.model_type} model, and a generator needs a GPT-2 or a BERT, "
-            f"such as openai-community/gpt2, or a decoder of one of these types: {', '.join(decoders.MODEL_TYPES)}."
+            f"such as openai-community/gpt2, or a decoder of one of these types: {', '.join(DECODER_TYPES)}."
         )
     if found.model_type == "bert" and getattr(found, "position_embedding_type", "absolute") != "absolute":
         raise UserError(f"{config.backbone} has relative positions, which a generator cannot use.")
@@ -82,7 +88,7 @@ class Generator(nn.Module):
         self.config = config
         self.model = model
         runners: dict[str, Callable[[Any], Transformer]] = {"bert": Bert, "gpt2": Gpt2}
-        self.transformer = runners.get(model_type, decoders.Decoder)(model)
+        self.transformer = runners.get(model_type, Decoder)(model)
         self.vocabulary = Vocabulary(
             tokenizer, model.config.vocab_size, config.max_prompt_length, config.max_length, model_type=model_type
         )
@@ -97,7 +103,7 @@ class Generator(nn.Module):
         return self.option_head.weight.device
 
     def collate(self, examples: Sequence[Example]) -> GeneratorBatch:
-        return lay_out([self.vocabulary.example(example) for example in examples], self.vocabulary.mask)
+        return pack_examples([self.vocabulary.example(example) for example in examples], self.vocabulary.mask)
 
     def forward(self, batch: GeneratorBatch) -> Tensor:
         """Each example's loss (Eq. 3), [examples] in fp32."""
@@ -106,7 +112,7 @@ class Generator(nn.Module):
             at, ids = torch.cat([at, batch.prompt_at]), torch.cat([ids, batch.prompt_ids])
         states = self._states(batch, torch.cat([at, batch.option_at.flatten()]))
         nll, count = self._nll(batch, states[: len(at)], at, ids)  # Eq. 1
-        scores = project(self.option_head, states[len(at) :]).view_as(batch.option_at)  # [examples, options]
+        scores = fp32_linear(self.option_head, states[len(at) :]).view_as(batch.option_at)  # [examples, options]
         choice = F.cross_entropy(scores.masked_fill(~batch.option_mask, -math.inf), batch.labels, reduction="none")
         return nll / count + self.option_weight * choice
 
@@ -120,7 +126,7 @@ class Generator(nn.Module):
             return self.transformer.attention(index, query, kv, batch.visible).index_select(0, batch.slots)
 
         checkpointing = self.gradient_checkpointing and self.training
-        return self.transformer.states(batch.tokens, batch.positions, batch.continuation, attend, at, checkpointing)
+        return self.transformer.states(batch.tokens, attend, at, checkpointing)
 
     def _nll(self, batch: GeneratorBatch, states: Tensor, at: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
         nll = F.cross_entropy(self.transformer.logits(states), ids, reduction="none")

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from mcreason.modeling.evidence.generation.generator import Generator
-from mcreason.modeling.evidence.generation.sequences import Encoded, lay_out
+from mcreason.modeling.evidence.generation.sequences import TokenizedExample, pack_examples
+from mcreason.modeling.evidence.generation.transformer import Tokens
 
 
 def upload(numbers: Sequence[int], device: torch.device) -> Tensor:
-    """Without waiting for the device."""
+    """Copy to the device without waiting for it."""
     return torch.tensor(numbers).to(device, non_blocking=True)
 
 
@@ -26,8 +27,8 @@ class KVCache:
         self.mask_id = generator.vocabulary.mask
         self.beams = beams
         self.layers: list[Tensor] = []  # each [rows, 2 * kv_heads, capacity, size]
-        # Laid out with a target of one token, a prompt ends in the state that predicts that token.
-        batch = lay_out([Encoded(prompt, [0]) for prompt in prompts], self.mask_id).to(generator.device)
+        # Packed with a target of one token, a prompt ends in the state that predicts that token.
+        batch = pack_examples([TokenizedExample(prompt, [0]) for prompt in prompts], self.mask_id).to(generator.device)
         self.used = batch.visible.shape[1]
         capacity = self.used + beams * generator.config.max_length
         self.positions = upload([len(prompt) for prompt in prompts], generator.device)  # [rows]
@@ -40,7 +41,7 @@ class KVCache:
             self.layers[index][:, :, : self.used] = kv
             return self.transformer.attention(index, query, kv, batch.visible)[batch.slots]
 
-        states = self.transformer.states(batch.tokens, batch.positions, batch.continuation, attend, batch.target_at)
+        states = self.transformer.states(batch.tokens, attend, batch.target_at)
         self.states = states[:, None].expand(-1, beams, -1)
         """[rows, beams, width]: what predicts each beam's next token."""
 
@@ -67,10 +68,8 @@ class KVCache:
             return self.transformer.attention(index, query, stored, visible)
 
         wanted = torch.arange(tokens.numel(), device=tokens.device).view(rows, -1)[:, -beams:].flatten()
-        tokens = tokens.flatten()
-        continuation = torch.ones_like(tokens, dtype=torch.bool)
-        states = self.transformer.states(tokens, positions.flatten(), continuation, attend, wanted)
-        self.states = states.unflatten(0, (rows, beams))
+        new = Tokens(tokens.flatten(), positions.flatten(), tokens.new_ones(tokens.numel(), dtype=torch.bool))
+        self.states = self.transformer.states(new, attend, wanted).unflatten(0, (rows, beams))
         self.positions = self.positions + 1
         self.used = stop
 

@@ -1,4 +1,4 @@
-"""Laying out a prompt and its continuations as one sequence.
+"""Packing a prompt and its continuations into one sequence.
 
 The target and each option are branches that see the prompt but not each other, so the prompt is computed once.
 A decoder predicts a token from the one before. BERT predicts it, as UniLM does, from a [MASK] at its own position,
@@ -6,18 +6,18 @@ which sees the prompt and the earlier tokens, and which nothing else sees: one p
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from mcreason.modeling.evidence.generation.transformer import Tokens
+
 PROMPT, TARGET, FIRST_OPTION, PADDING = 0, 1, 2, -1
 
 
-@dataclass(frozen=True)
-class Example:
+class Example(NamedTuple):
     """What a generator learns from."""
 
     prompt: tuple[str, ...]
@@ -28,12 +28,8 @@ class Example:
     label: int | None = None
     """The right option's index. Without one the options are ignored."""
 
-    def __post_init__(self) -> None:
-        if self.options and self.label is not None and not 0 <= self.label < len(self.options):
-            raise ValueError(f"label {self.label} is out of range for {len(self.options)} options")
 
-
-class Encoded(NamedTuple):
+class TokenizedExample(NamedTuple):
     """An example as token ids."""
 
     prompt: list[int]
@@ -45,9 +41,9 @@ class Encoded(NamedTuple):
 class GeneratorBatch(NamedTuple):
     """The tokens of all examples end to end, without padding. Fields that end in `_at` are indices of those tokens."""
 
-    tokens: Tensor  # [tokens]
+    ids: Tensor  # [tokens]
     positions: Tensor  # [tokens]
-    continuation: Tensor  # [tokens], true after the prompt
+    after_prompt: Tensor  # [tokens], bool
     slots: Tensor  # [tokens], each token's place in the flattened [examples, length] grid that attention works on
     visible: Tensor  # [examples, length, length], whether a query sees a key
     target_at: Tensor  # [target tokens], the tokens whose states predict...
@@ -57,6 +53,10 @@ class GeneratorBatch(NamedTuple):
     option_at: Tensor  # [examples, options], each option's last token
     option_mask: Tensor  # [examples, options]
     labels: Tensor  # [examples]
+
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(self.ids, self.positions, self.after_prompt)
 
     def to(self, device: torch.device | str) -> "GeneratorBatch":
         return GeneratorBatch(*(field.to(device, non_blocking=True) for field in self))
@@ -77,7 +77,7 @@ class _Token(NamedTuple):
     is_mask: bool = False
 
 
-def lay_out(examples: Sequence[Encoded], mask_id: int | None) -> GeneratorBatch:
+def pack_examples(examples: Sequence[TokenizedExample], mask_id: int | None) -> GeneratorBatch:
     """`mask_id` is BERT's [MASK], or None for a decoder."""
     rows: list[Tensor] = []
     target_at: list[int] = []
@@ -107,9 +107,9 @@ def lay_out(examples: Sequence[Encoded], mask_id: int | None) -> GeneratorBatch:
     prompt_indices = torch.tensor(prompt_at, dtype=torch.long)
     option_indices = pad_sequence(option_at, batch_first=True, padding_value=PADDING)
     return GeneratorBatch(
-        tokens=tokens,
+        ids=tokens,
         positions=positions[real],
-        continuation=branches[real] != PROMPT,
+        after_prompt=branches[real] != PROMPT,
         slots=real.flatten().nonzero()[:, 0],
         visible=_visible(positions, branches, is_mask.bool(), bidirectional_prompt=mask_id is not None),
         target_at=torch.tensor(target_at),

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from mcreason.common.errors import UserError
-from mcreason.modeling.evidence.generation.sequences import Encoded, Example
+from mcreason.modeling.evidence.generation.sequences import Example, TokenizedExample
 
 # U+FFFD is what a part of a character's bytes decodes to.
 _WORD = re.compile(r"[^\W_]|\ufffd")
@@ -23,7 +23,7 @@ _SENTENCE_END = re.compile(r"""[.!?]["'”’)\]]*$""")
 _TITLE = re.compile(r"\b(mr|mrs|ms|dr|prof|st|mt|vs) ?\.$", re.IGNORECASE)
 
 
-class Rules(NamedTuple):
+class TokenMasks(NamedTuple):
     """Each is a boolean tensor [vocabulary]."""
 
     banned_first: Tensor
@@ -72,20 +72,20 @@ class Vocabulary:
         body = [token for ids in map(self.encode, parts) if ids for token in ids + self.separator]
         return [self.start, *body[-(self.max_prompt_length - 1) :]]
 
-    def example(self, example: Example) -> Encoded:
+    def example(self, example: Example) -> TokenizedExample:
         """A target that is cut has no end token, since it does not end there. An option always has one to score."""
         prompt = self.prompt(example.prompt)
         target = [*self.encode(example.target), self.end][: self.max_length]
         if example.label is None or not example.options:
-            return Encoded(prompt, target)
+            return TokenizedExample(prompt, target)
         options = [[*self.encode(option)[: self.max_length - 1], self.end] for option in example.options]
-        return Encoded(prompt, target, options, example.label)
+        return TokenizedExample(prompt, target, options, example.label)
 
     def decode(self, tokens: list[int]) -> str:
         text = self.tokenizer.decode([token for token in tokens if token != self.end])
         return " ".join(text.split())
 
-    def rules(self, sentence: bool) -> Rules:
+    def rules(self, sentence: bool) -> TokenMasks:
         """With `sentence`, a token that ends in . ! or ?, before any closing quotes or brackets, also stops a text."""
         rules, sentence_ends = self._tables
         return rules._replace(stops=rules.stops | sentence_ends) if sentence else rules
@@ -95,7 +95,7 @@ class Vocabulary:
         return tokens[-1] != self.end and bool(_TITLE.search(self.decode(tokens)))
 
     @cached_property
-    def _tables(self) -> tuple[Rules, Tensor]:
+    def _tables(self) -> tuple[TokenMasks, Tensor]:
         known = len(self.tokenizer)
         texts = self.tokenizer.backend_tokenizer.decode_batch([[token] for token in range(self.size)])
         banned = torch.tensor(["\n" in text or text.startswith("[unused") for text in texts])
@@ -107,4 +107,4 @@ class Vocabulary:
         opens = torch.tensor([bool(_WORD.search(text)) and not text.startswith("##") for text in texts])
         is_end = torch.arange(self.size) == self.end
         sentence_ends = torch.tensor([bool(_SENTENCE_END.search(text)) for text in texts])
-        return Rules(banned_first=banned | ~opens, banned_later=banned & ~is_end, stops=is_end), sentence_ends
+        return TokenMasks(banned_first=banned | ~opens, banned_later=banned & ~is_end, stops=is_end), sentence_ends

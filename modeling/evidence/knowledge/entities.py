@@ -21,9 +21,9 @@ _AUXILIARIES = _set("do does did")
 _BEFORE_STATE = _set("be feel seem get become so very too")
 _PARTICLES = _set("up down out off away over")
 _PREPOSITIONS = _set("to in on at of for with from into about through by") | _PARTICLES
-_CLOSED = _ARTICLES | _POSSESSIVES | _BEFORE_VERB | _PREPOSITIONS | _set("today tonight tomorrow yesterday nt")
+_FUNCTION_WORDS = _ARTICLES | _POSSESSIVES | _BEFORE_VERB | _PREPOSITIONS | _set("today tonight tomorrow yesterday nt")
 # Words that the tagger takes for content but that say nothing alone, among them the stock wording of questions.
-_EMPTY = _set(
+_VAGUE_WORDS = _set(
     "be have do get go make take let seem become happen want need try use put come give know think say tell find "
     "someone something somebody somewhere anyone anything anybody everyone everything everybody nothing nobody none "
     "thing stuff person one other own same such many much more most few several lot kind sort type way bit "
@@ -87,7 +87,7 @@ def usual_pos(word: str) -> str:
     """The word's commonest part of speech. Names, which the lexicon knows only in capitals, are nouns."""
     from textblob.en import parser
 
-    if word in _CLOSED or len(word) < 2 or not word[0].isalpha():
+    if word in _FUNCTION_WORDS or len(word) < 2 or not word[0].isalpha():
         return OTHER
     ((_, penn),) = parser.find_tags([word])
     pos = {"NN": NOUN, "VB": VERB, "JJ": ADJECTIVE}.get(penn[:2], OTHER)
@@ -105,7 +105,7 @@ def stem(word: str) -> str:
 
 @lru_cache(_CACHED_WORDS)
 def _is_content(word: str) -> bool:
-    return usual_pos(word) != OTHER and stem(word) not in _EMPTY
+    return usual_pos(word) != OTHER and stem(word) not in _VAGUE_WORDS
 
 
 def content_words(text: str) -> frozenset[str]:
@@ -121,7 +121,7 @@ def tag(text: str) -> list[Word]:
     for word, after in zip(texts, [*texts[1:], "."], strict=False):
         pos = _pos_in_context(before, word, after)
         words.append(Word(word, lemmas(word).get(pos, word), pos))
-        is_adverb = pos == OTHER and word not in _CLOSED and "ADV" in lemmas(word)
+        is_adverb = pos == OTHER and word not in _FUNCTION_WORDS and "ADV" in lemmas(word)
         if not (is_adverb or word == "not") or before.text not in _BEFORE_VERB | _AUXILIARIES:
             before = words[-1]
     return words
@@ -158,30 +158,30 @@ def _pos_in_context(before: Word, word: str, after: str) -> str:
 def entities(text: str) -> tuple[Entity, ...]:
     """Every mention, in the order of the text. Phrases overlap, leave out articles and never cross punctuation."""
     words = tag(text)
-    return tuple(entity for start in range(len(words)) for entity in _starting(words[start : start + 6]))
+    return tuple(entity for start in range(len(words)) for entity in _entities_at_start(words[start : start + 6]))
 
 
-def _starting(words: list[Word]) -> Iterator[Entity]:
+def _entities_at_start(words: list[Word]) -> Iterator[Entity]:
     """The entities that begin with the first of these words."""
     if words[0].pos == OTHER:
         return
     phrase: list[Word] = []
-    shape = ""
+    pattern = ""
     for end, word in enumerate(words, 1):
         if word.text in _ARTICLES or word.text in _POSSESSIVES:
-            if shape[-1] in "NA" and word.text != "'s":
+            if pattern[-1] in "NA" and word.text != "'s":
                 return
             continue
         if len(phrase) == MAX_PHRASE_WORDS or (word.pos == OTHER and word.text not in _PREPOSITIONS):
             return
         phrase.append(word)
-        shape += "P" if word.pos == OTHER else word.pos[0]
+        pattern += "P" if word.pos == OTHER else word.pos[0]
         complete = word.pos != OTHER or word.text in _PARTICLES
-        if complete and (end == 1 or _PHRASE.fullmatch(shape)) and any(_is_content(w.text) for w in phrase):
-            yield _entity(phrase, shape, words[:end])
+        if complete and (end == 1 or _PHRASE.fullmatch(pattern)) and any(_is_content(w.text) for w in phrase):
+            yield _entity(phrase, pattern, words[:end])
 
 
-def _entity(phrase: list[Word], shape: str, span: list[Word]) -> Entity:
+def _entity(phrase: list[Word], pattern: str, span: list[Word]) -> Entity:
     first, texts = phrase[0], [word.text for word in phrase]
     if len(phrase) == 1:
         # "building" may be listed under "build", but "training" must not find the facts about trains.
@@ -202,6 +202,6 @@ def _entity(phrase: list[Word], shape: str, span: list[Word]) -> Entity:
         subjects.append(" ".join([stems[0], *rest]))
     # Without an article between them, an inflected verb and a noun are seldom verb and object: "frozen peas".
     adjacent = len(span) == 2
-    compact = (shape == "NN" and adjacent) or (shape == "VN" and (first.text == first.lemma or not adjacent))
+    compact = (pattern == "NN" and adjacent) or (pattern == "VN" and (first.text == first.lemma or not adjacent))
     compact = compact and all(map(_is_content, texts))
     return Entity(text, pos, tuple(dict.fromkeys(subjects)), compact)

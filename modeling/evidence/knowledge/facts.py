@@ -35,12 +35,12 @@ _LEXICONS = threading.Lock()
 _PASSAGE, _QUESTION, _OPTIONS = "passage", "question", "options"
 
 # What to ask the generator: relations that the question hints at, then these, the most widely fitting first.
-_ASKED = {
+_FALLBACKS = {
     NOUN: ("HasProperty", "UsedFor", "CapableOf", "AtLocation", "IsA"),
     VERB: ("Causes", "MotivatedByGoal", "HasPrerequisite", "HasSubevent"),
     ADJECTIVE: ("CausesDesire", "Causes"),
 }
-_CUES = {
+_CUE_WORDS = {
     "AtLocation": {"where"},
     "MotivatedByGoal": {"why", "reason", "goal"},
     "HasPrerequisite": {"before", "need", "first"},
@@ -50,7 +50,16 @@ _CUES = {
     "IsA": {"kind", "type", "sort"},
 }
 # These restate a word or file it under a heading, which seldom helps to choose an answer.
-_WEAK = {"Antonym", "DefinedAs", "DistinctFrom", "HasContext", "InheritsFrom", "RelatedTo", "SimilarTo", "Synonym"}
+_WEAK = {
+    "Antonym",
+    "DefinedAs",
+    "DistinctFrom",
+    "HasContext",
+    "InheritsFrom",
+    "RelatedTo",
+    "SimilarTo",
+    "Synonym",
+}
 
 
 class _Topic(NamedTuple):
@@ -89,7 +98,7 @@ class FactFinder:
         self.graph = graph
         self.config = config
         self._common = frozenset(top_n_list("en", config.common_words)[: config.common_words])
-        self._known = lru_cache(2**14)(self._from_graph)
+        self._graph_facts = lru_cache(2**14)(self._from_graph)
 
     def requests(self, question: Question) -> list[tuple[str, str]]:
         """The (subject, relation) pairs to complete: for each leading entity, a relation that the graph lacks."""
@@ -99,33 +108,30 @@ class FactFinder:
     def facts(self, question: Question, completions: Mapping[tuple[str, str], Sequence[str]]) -> list[str]:
         """Sentences, best first. `completions` has generated objects, best first; only `requests` are looked up."""
         with _LEXICONS:
-            return self._facts(question, completions)
-
-    def _facts(self, question: Question, completions: Mapping[tuple[str, str], Sequence[str]]) -> list[str]:
-        topics = self._topics(question)
-        found = [(topic, fact) for topic in topics for fact in self._known(topic.entity)]
-        for (subject, relation), topic in self._requests(question, topics).items():
-            objects = dict.fromkeys(filter(None, map(_generated_object, completions.get((subject, relation), ()))))
-            triples = [Triple(subject, relation, text, 1 / rank) for rank, text in enumerate(objects, 1)]
-            found += [(topic, fact) for fact in self._filtered(topic.entity, triples)]
-        words: dict[str, frozenset[str]] = defaultdict(frozenset)
-        for place, text in _texts(question, self.config.use_options):
-            words[place] |= content_words(text)
-        candidates = [_candidate(topic, fact, words) for topic, fact in found]
-        return [sentence(triple) for triple in _varied(candidates, self.config.max_facts)]
+            topics = self._topics(question)
+            found = [(topic, fact) for topic in topics for fact in self._graph_facts(topic.entity)]
+            for pair, topic in self._requests(question, topics).items():
+                objects = dict.fromkeys(filter(None, map(_generated_object, completions.get(pair, ()))))
+                triples = [Triple(*pair, text, 1 / rank) for rank, text in enumerate(objects, 1)]
+                found += [(topic, fact) for fact in self._filtered(topic.entity, triples)]
+            words: dict[str, frozenset[str]] = defaultdict(frozenset)
+            for place, text in _texts(question, self.config.use_options):
+                words[place] |= content_words(text)
+            candidates = [_candidate(topic, fact, words) for topic, fact in found]
+            return [sentence(triple) for triple in _select_diverse(candidates, self.config.max_facts)]
 
     def _topics(self, question: Question) -> list[_Topic]:
         """The question's entities that pass filter (iii), the most salient first."""
         mentions: dict[Entity, list[str]] = defaultdict(list)
         for place, text in _texts(question, self.config.use_options):
             for entity in entities(text):
-                if not self._common.issuperset(entity.text.split()) and (entity.compact or self._known(entity)):
+                if not self._common.issuperset(entity.text.split()) and (entity.compact or self._graph_facts(entity)):
                     mentions[entity].append(place)
         topics = [_Topic(entity, frozenset(places), _salience(entity, places)) for entity, places in mentions.items()]
         return sorted(topics, key=lambda topic: (-topic.salience, topic.entity))
 
     def _requests(self, question: Question, topics: list[_Topic]) -> dict[tuple[str, str], _Topic]:
-        cued = [relation for relation, cues in _CUES.items() if not cues.isdisjoint(tokens(question.question))]
+        cued = [relation for relation, cues in _CUE_WORDS.items() if not cues.isdisjoint(tokens(question.question))]
         asked: dict[tuple[str, str], _Topic] = {}
         covered: set[str] = set()
         for topic in topics:
@@ -134,11 +140,13 @@ class FactFinder:
             entity, words = topic.entity, content_words(topic.entity.text)
             # Of a name or a misspelling the generator could only make something up.
             ordinary = entity.compact and all(map(lemmas, entity.text.split()))
-            if words & covered or not (ordinary or self._known(entity)):
+            if words & covered or not (ordinary or self._graph_facts(entity)):
                 continue
             taken = {triple.relation for subject in entity.subjects for triple in self.graph.lookup(subject)}
             subject = entity.subjects[0]
-            relations = [r for r in (*cued, *_ASKED[entity.pos]) if r not in taken and _same_pos(entity, subject, r)]
+            relations = [
+                r for r in (*cued, *_FALLBACKS[entity.pos]) if r not in taken and _same_pos(entity, subject, r)
+            ]
             if relations:
                 asked[subject, relations[0]] = topic
                 covered |= words
@@ -225,7 +233,7 @@ def _candidate(topic: _Topic, fact: _Fact, words: Mapping[str, frozenset[str]]) 
     return _Candidate(links, score, triple, content_words(topic.entity.text), adds)
 
 
-def _varied(candidates: list[_Candidate], count: int) -> list[Triple]:
+def _select_diverse(candidates: list[_Candidate], count: int) -> list[Triple]:
     """Take the best, one at a time, links first. Each choice counts against other facts on the same subject."""
     left = sorted(candidates, key=lambda candidate: candidate.triple)
     chosen: list[Triple] = []

@@ -1,9 +1,8 @@
 """A knowledge graph as one SQLite file, so that neither building nor reading it holds the graph in memory."""
 
-import hashlib
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,14 @@ from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write
 from mcreason.modeling.evidence.knowledge.relations import Triple
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 also kept a hash and a count of the triples in `about`."""
 
 # No journal is needed: the file is moved into place only when it is complete. The page cache is 16 MB.
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -16000;
-CREATE TABLE about (format_version INTEGER, fingerprint TEXT, triples INTEGER);
+CREATE TABLE about (format_version INTEGER);
 CREATE TABLE triples (
     subject TEXT, relation TEXT, object TEXT, weight REAL NOT NULL, PRIMARY KEY (subject, relation, object)
 ) WITHOUT ROWID;
@@ -27,7 +27,6 @@ _MERGE = """
 INSERT INTO triples VALUES (?, ?, ?, ?)
 ON CONFLICT (subject, relation, object) DO UPDATE SET weight = max(weight, excluded.weight)
 """
-_ALL = "SELECT * FROM triples ORDER BY subject, relation, object"
 
 
 def build_graph(triples: Iterable[Triple], path: Path) -> None:
@@ -37,11 +36,7 @@ def build_graph(triples: Iterable[Triple], path: Path) -> None:
             database.executescript(_SCHEMA)
             database.executemany(_MERGE, triples)
             database.execute("CREATE INDEX objects ON triples (object)")
-            digest, count = hashlib.sha256(), 0
-            for row in database.execute(_ALL):
-                digest.update(ascii(row).encode())
-                count += 1
-            database.execute("INSERT INTO about VALUES (?, ?, ?)", (FORMAT_VERSION, digest.hexdigest(), count))
+            database.execute("INSERT INTO about VALUES (?)", [FORMAT_VERSION])
             database.commit()
     except (OSError, sqlite3.OperationalError) as error:
         raise UserError(f"cannot write the graph index {path}: {error}") from error
@@ -49,9 +44,6 @@ def build_graph(triples: Iterable[Triple], path: Path) -> None:
 
 class Graph:
     """An index that `build_graph` wrote, read-only. Each process opens its own, which its threads may share."""
-
-    fingerprint: str
-    """A hash of the triples and weights, whatever order they came in."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -69,7 +61,6 @@ class Graph:
             raise UserError(
                 f"{path} has format version {version}; this mcreason reads up to {FORMAT_VERSION}. Upgrade mcreason."
             )
-        ((self.fingerprint, self._count),) = self._rows("SELECT fingerprint, triples FROM about")
 
     def lookup(self, subject: str) -> list[Triple]:
         """The subject's triples, by relation and then object."""
@@ -80,17 +71,8 @@ class Graph:
         return bool(self._rows("SELECT 1 FROM triples WHERE object = ? LIMIT 1", text))
 
     def __contains__(self, triple: Triple) -> bool:
-        """Whatever its weight."""
+        """The weight is ignored."""
         return bool(self._rows("SELECT 1 FROM triples WHERE subject = ? AND relation = ? AND object = ?", *triple[:3]))
-
-    def __iter__(self) -> Iterator[Triple]:
-        return map(Triple._make, self._rows(_ALL))
-
-    def __len__(self) -> int:
-        return self._count
-
-    def close(self) -> None:
-        self._database.close()
 
     def _rows(self, query: str, *values: Any) -> list[Any]:
         try:

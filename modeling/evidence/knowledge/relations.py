@@ -82,10 +82,6 @@ def concept(text: str) -> str:
     return " ".join(text.lower().replace("_", " ").split())
 
 
-def relation_words(relation: str) -> str:
-    return RELATIONS[relation].words
-
-
 def sentence(triple: Triple, inflect: bool = True) -> str:
     """`Triple("trouble", "PartOf", "life")` is "Trouble is part of life.". Only `inflect` needs a lexicon."""
     template = RELATIONS[triple.relation].template

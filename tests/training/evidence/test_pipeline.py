@@ -11,7 +11,7 @@ from mcreason.common.process_group import Group
 from mcreason.common.question import Question
 from mcreason.data.datasets import everyday, logic
 from mcreason.modeling.evidence import evidence_sources
-from mcreason.modeling.evidence.generation import store
+from mcreason.modeling.evidence.generation import text_cache
 from mcreason.modeling.evidence.generator_config import DecodingConfig
 from mcreason.training.evidence.tasks import GeneratorTask
 from mcreason.training.evidence.textual import fold_of
@@ -103,7 +103,7 @@ def test_out_of_fold_evidence_comes_from_a_generator_that_never_saw_the_question
 
 def test_a_stopped_job_goes_on_and_a_changed_generator_starts_anew(generators, monkeypatch, tmp_path):
     monkeypatch.setenv("MCREASON_CACHE", str(tmp_path / "new-cache"))
-    asked, original = [], store.generate
+    asked, original = [], text_cache.generate
 
     def stop_at_the_second_batch(generator, prompts, *arguments, **options):
         asked.append(prompts)
@@ -111,10 +111,11 @@ def test_a_stopped_job_goes_on_and_a_changed_generator_starts_anew(generators, m
             raise KeyboardInterrupt
         return original(generator, prompts, *arguments, **options)
 
-    monkeypatch.setattr(store, "generate", stop_at_the_second_batch)
+    monkeypatch.setattr(text_cache, "generate", stop_at_the_second_batch)
     prompts = [(word,) for word in "abcdef"] * 2
     first, second = (
-        store.Writer(folder, DecodingConfig(batch_size=2), Group(), sentence=True) for folder in generators
+        text_cache.CachedGenerator(folder, DecodingConfig(batch_size=2), Group(), sentence=True)
+        for folder in generators
     )
     with pytest.raises(KeyboardInterrupt):
         first(prompts, "")
@@ -126,7 +127,9 @@ def test_a_stopped_job_goes_on_and_a_changed_generator_starts_anew(generators, m
     for strategy, batches in ("greedy", 0), ("sample", 2):  # only samples depend on the seed
         before = len(asked)
         for seed in 1, 2:
-            store.Writer(generators[0], DecodingConfig(strategy, seed=seed), Group(), sentence=True)(prompts, "")
+            text_cache.CachedGenerator(generators[0], DecodingConfig(strategy, seed=seed), Group(), sentence=True)(
+                prompts, ""
+            )
         assert len(asked) - before == batches
 
 

@@ -10,6 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mcreason.benchmarks.generation import cached_greedy, main, stock_logits, uncached_greedy
 from mcreason.common.errors import UserError
+from mcreason.common.process_group import chunks
 from mcreason.modeling.evidence.generation.decoding import DecodingConfig, generate, generate_tokens
 from mcreason.modeling.evidence.generation.generator import Generator, GeneratorConfig
 
@@ -39,8 +40,8 @@ def encoded(generator, prompts=PROMPTS):
 
 
 def decoded(generator, config, prompts=PROMPTS, sentence=True):
-    batches = generate_tokens(generator, encoded(generator, prompts), config, sentence=sentence)
-    return [beams for _, beams in sorted(result for batch in batches for result in batch)]
+    batches = chunks(encoded(generator, prompts), config.batch_size)
+    return [beams for batch in batches for beams in generate_tokens(generator, batch, config, sentence=sentence)]
 
 
 @torch.no_grad()
@@ -96,26 +97,14 @@ def test_samples_follow_the_tempered_top_k_distribution(generator):
     torch.testing.assert_close(shares, (best.values / 0.5).softmax(0), atol=0.07, rtol=0)
 
 
-def test_batches_come_longest_first_with_plain_texts(generator):
-    config = DecodingConfig("beam", beams=4, batch_size=3)
-    batches = list(generate(generator, PROMPTS, config, sentence=True))
-    assert [len(batch) for batch in batches] == [3, 3, 2]
-    results = [result for batch in batches for result in batch]
-    assert sorted(index for index, _ in results) == list(range(len(PROMPTS)))
-    lengths = [len(encoded(generator)[index]) for index, _ in results]
-    assert lengths == sorted(lengths, reverse=True)
-    for _, texts in results:
+def test_beams_are_plain_texts(generator):
+    results = generate(generator, PROMPTS, DecodingConfig("beam", beams=4), sentence=True)
+    assert len(results) == len(PROMPTS)
+    for texts in results:
         assert len(texts) == 4 and all(texts)
         assert not any(
             mark in text for text in texts for mark in ("\n", *generator.vocabulary.tokenizer.all_special_tokens)
         )
-    assert list(generate(generator, [], config, sentence=True)) == []
-
-
-def test_decoding_ignores_and_keeps_training_mode(generator):
-    expected = decoded(generator, DecodingConfig())
-    assert decoded(generator.train(), DecodingConfig()) == expected
-    assert generator.model.training
 
 
 def test_a_diverged_generator_is_a_user_error(generator):

@@ -67,7 +67,7 @@ def test_every_parameter_gets_a_gradient_in_every_precision(generator, precision
         generator.to(precision)
     with torch.autocast("cpu", torch.bfloat16, enabled=precision == "autocast"):
         losses = generator(batch)
-        assert next(generate(generator, [("why?",), ()], DecodingConfig("beam"), sentence=True))
+        assert all(generate(generator, [("why?",), ()], DecodingConfig("beam"), sentence=True))
     torch.testing.assert_close(losses, exact, atol=0, rtol=0.05)
     assert all(gradient.isfinite().all() for gradient in gradients(generator, losses))
 
@@ -94,28 +94,18 @@ def test_dropout_sets_every_dropout(generator_backbone, dropout):
     assert torch.equal(generator(batch), generator(batch)) == (dropout == 0)
 
 
-def teach(generator, taught):
+def test_it_writes_what_it_was_taught_and_a_title_does_not_end_a_sentence(generator):
+    taught = {("who",): "mr. x. go.", ("dog", "when"): "last. go.", ("dog", "where"): "elm st."}
     batch = generator.collate([Example(prompt, target) for prompt, target in taught.items()])
     optimizer = torch.optim.Adam(generator.parameters(), 3e-3)
     for _ in range(200):
         optimizer.zero_grad()
         generator(batch).mean().backward()
         optimizer.step()
-
-
-def test_it_writes_what_it_was_taught(generator):
-    taught = {("cat", "likes"): "milk", ("dog", "likes"): "a bone", ("dog", "fears"): "baths"}
-    teach(generator, taught)
-    (results,) = generate(generator, list(taught), DecodingConfig(), sentence=False)
-    assert dict(results) == {index: [target] for index, target in enumerate(taught.values())}
-
-
-@pytest.mark.parametrize("strategy", ["greedy", "beam"])
-def test_a_title_does_not_end_a_sentence(generator, strategy):
-    taught = {("who",): "mr. x. go.", ("when",): "last. go.", ("where",): "elm st."}
-    teach(generator, taught)
-    (results,) = generate(generator, list(taught), DecodingConfig(strategy), sentence=True)
-    assert [texts[0] for _, texts in sorted(results)] == ["mr. x.", "last.", "elm st."]
+    assert generate(generator, list(taught), DecodingConfig(), sentence=False) == [[text] for text in taught.values()]
+    for strategy in "greedy", "beam":
+        results = generate(generator, list(taught), DecodingConfig(strategy), sentence=True)
+        assert [texts[0] for texts in results] == ["mr. x.", "last.", "elm st."]
     prompt = generator.vocabulary.prompt(("who",))
     assert generator.vocabulary.decode(uncached_greedy(generator, prompt, sentence=True)) == "mr. x."
 

@@ -1,7 +1,5 @@
 import copy
 
-import pytest
-
 from mcreason.modeling.evidence.generation.sequences import Example
 
 
@@ -46,8 +44,3 @@ def test_which_tokens_may_be_written(generator):
         assert stops[vocabulary.encode('a."')[-1]] and banned_later[vocabulary.tokenizer.encode("\n\n")].all()
     else:
         assert banned_first[vocabulary.encode("ab")[-1]] and banned_later[vocabulary.tokenizer.vocab["[unused0]"]]
-
-
-def test_a_label_must_name_an_option():
-    with pytest.raises(ValueError, match="out of range"):
-        Example((), "a", ("b", "c"), 2)

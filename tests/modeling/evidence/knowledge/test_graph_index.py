@@ -26,20 +26,11 @@ def test_lookup_and_membership(tmp_path):
     graph = built(TRIPLES, tmp_path / "odd #name? 100%" / "graph.sqlite")
     assert graph.lookup("otter") == [TRIPLES[3], TRIPLES[2]]
     assert graph.lookup("swimmer") == []
-    assert list(graph) == [TRIPLES[1], TRIPLES[3], TRIPLES[2]]
-    assert len(graph) == 3
     assert Triple("café", "HasA", "awning", 9.0) in graph
     assert Triple("café", "IsA", "awning") not in graph
     assert graph.has_object("whisker")
     assert not graph.has_object("otter")
     assert list(graph.path.parent.iterdir()) == [graph.path]
-
-
-def test_fingerprint_follows_content_and_not_order(tmp_path):
-    fingerprint = built(TRIPLES, tmp_path / "a").fingerprint
-    assert built(TRIPLES[::-1], tmp_path / "b").fingerprint == fingerprint
-    assert built(TRIPLES[:3], tmp_path / "c").fingerprint != fingerprint
-    assert built([*TRIPLES, TRIPLES[1]._replace(weight=5.0)], tmp_path / "d").fingerprint != fingerprint
 
 
 def test_a_failed_build_leaves_the_old_index(tmp_path):
@@ -52,14 +43,14 @@ def test_a_failed_build_leaves_the_old_index(tmp_path):
     with pytest.raises(UserError, match="bad row"):
         build_graph(failing(), path)
     assert list(tmp_path.iterdir()) == [path]
-    assert len(Graph(path)) == 3
+    assert all(triple in Graph(path) for triple in TRIPLES)
 
 
 def test_a_newer_format_is_refused(tmp_path):
     build_graph(TRIPLES, tmp_path / "graph")
     with closing(sqlite3.connect(tmp_path / "graph")) as database, database:
-        database.execute("UPDATE about SET format_version = 2")
-    with pytest.raises(UserError, match="format version 2"):
+        database.execute("UPDATE about SET format_version = 3")
+    with pytest.raises(UserError, match="format version 3"):
         Graph(tmp_path / "graph")
 
 
@@ -74,14 +65,15 @@ def test_missing_or_damaged(tmp_path, content):
 
 
 BUILD = """
-import sys
+import sqlite3, sys
 from pathlib import Path
-from mcreason.modeling.evidence.knowledge.graph_index import Graph, build_graph
+from mcreason.modeling.evidence.knowledge.graph_index import build_graph
 from mcreason.training.evidence.corpora import read_triples
 
 dump, index = map(Path, sys.argv[1:])
 build_graph(read_triples(dump), index)
-print(len(Graph(index)), Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+(count,) = sqlite3.connect(index).execute("SELECT count(*) FROM triples").fetchone()
+print(count, Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 """
 
 

@@ -6,7 +6,6 @@ from mcreason.modeling.evidence.knowledge.relations import (
     RELATIONS,
     Triple,
     find_relation,
-    relation_words,
     sentence,
 )
 from mcreason.training.evidence.corpora import read_triples
@@ -37,7 +36,7 @@ def test_each_relation_has_its_own_wording_and_is_found_by_it():
     sentences = {sentence(Triple("zorb", relation, "quux")) for relation in RELATIONS}
     assert len(sentences) == len(RELATIONS)
     assert all("zorb" in text.lower() and text.endswith("quux.") and text[0].isupper() for text in sentences)
-    assert [find_relation(relation_words(relation)) for relation in RELATIONS] == list(RELATIONS)
+    assert [find_relation(RELATIONS[relation].words) for relation in RELATIONS] == list(RELATIONS)
 
 
 @pytest.mark.parametrize("typed", ["IsA", "isa", "ISA", "/r/IsA", "/r/IsA/", " is a ", "is_a", "is-a"])

@@ -1,4 +1,4 @@
-"""Generating for many prompts: each distinct one once, shared out over the processes, and stored as it comes."""
+"""Generating for many prompts: each distinct one once, sharded over the processes, and stored as it comes."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ from mcreason.modeling.evidence.generator_config import DecodingConfig
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
-"""Raise this whenever a generator could write another text for the same prompt. A test notices changes of the code."""
+"""Raise this whenever a generator could write another text for the same prompt."""
 
 Prompt = tuple[str, ...]
 T = TypeVar("T")
@@ -35,11 +35,11 @@ def _digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-class Store:
-    """What one generator has written with one way of decoding, by prompt. What is damaged counts as not yet written."""
+class TextCache:
+    """The texts of one generator and one decoding config, by prompt. A damaged entry counts as missing."""
 
-    def __init__(self, writer: object) -> None:
-        self.name = f"v{FORMAT_VERSION}-{_digest(writer)}.sqlite"
+    def __init__(self, key: object) -> None:
+        self.name = f"v{FORMAT_VERSION}-{_digest(key)}.sqlite"
 
     def find(self, prompts: Collection[Prompt]) -> dict[Prompt, list[str]]:
         return self._use(lambda database: _select(database, prompts))
@@ -84,13 +84,13 @@ def _checksum(prompt: Prompt, texts: bytes) -> bytes:
     return hashlib.sha256(_digest(prompt).encode() + texts).digest()[:16]
 
 
-class Writer:
+class CachedGenerator:
     """A saved generator, which is loaded only if there is something new to write. Threads take turns."""
 
     def __init__(self, folder: Path, decoding: DecodingConfig, group: Group, *, sentence: bool) -> None:
         self.folder, self.decoding, self.group, self.sentence = folder, decoding, group, sentence
         seed = decoding.seed if decoding.strategy == "sample" else 0
-        self.store = Store([fingerprint(folder), asdict(decoding) | {"batch_size": None, "seed": seed}, sentence])
+        self.cache = TextCache([fingerprint(folder), asdict(decoding) | {"batch_size": None, "seed": seed}, sentence])
         self._lock = threading.Lock()
 
     @cached_property
@@ -98,26 +98,20 @@ class Writer:
         return Generator.load(self.folder).to(self.group.device)
 
     def __call__(self, prompts: Iterable[Prompt], name: str) -> dict[Prompt, list[str]]:
-        """Each prompt's texts, best first."""
+        """Return each prompt's texts, best first. `name` labels the progress bar."""
+        group, distinct = self.group, set(prompts)
         with self._lock:
-            return self._find_or_write(set(prompts), name)
-
-    def _find_or_write(self, distinct: set[Prompt], name: str) -> dict[Prompt, list[str]]:
-        group = self.group
-        written = group.on_main(lambda: self.store.find(distinct))
-        missing = sorted(distinct - written.keys())
-        missing.sort(key=lambda prompt: -len(self.generator.vocabulary.prompt(prompt)))
-        batches = chunks(missing, self.decoding.batch_size)
-        with group.progress(desc=name, total=len(missing), unit="prompt", leave=False, delay=2) as bar:
-            for turn in chunks(batches, group.world_size):
-                mine = self._write(turn[group.rank]) if group.rank < len(turn) else {}
-                new = {prompt: texts for part in group.gather(mine) for prompt, texts in part.items()}
-                if group.is_main:
-                    self.store.add(new)
-                written |= new
-                bar.update(len(new))
+            written = group.on_main(lambda: self.cache.find(distinct))
+            missing = sorted(distinct - written.keys())
+            # Longest first, so that a lack of memory shows at once.
+            missing.sort(key=lambda prompt: -len(self.generator.vocabulary.prompt(prompt)))
+            with group.progress(desc=name, total=len(missing), unit="prompt", leave=False, delay=2) as bar:
+                for batches in chunks(chunks(missing, self.decoding.batch_size), group.world_size):
+                    mine = batches[group.rank] if group.rank < len(batches) else []
+                    texts = generate(self.generator, mine, self.decoding, sentence=self.sentence) if mine else []
+                    new = dict(pair for part in group.gather(list(zip(mine, texts, strict=True))) for pair in part)
+                    if group.is_main:
+                        self.cache.add(new)
+                    written |= new
+                    bar.update(len(new))
         return written
-
-    def _write(self, prompts: list[Prompt]) -> dict[Prompt, list[str]]:
-        batches = generate(self.generator, prompts, self.decoding, sentence=self.sentence)
-        return {prompts[index]: texts for batch in batches for index, texts in batch}

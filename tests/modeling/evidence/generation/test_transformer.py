@@ -9,13 +9,13 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from mcreason.benchmarks.generation import batched_greedy, uncached_greedy
 from mcreason.common.errors import UserError
-from mcreason.modeling.evidence.generation.decoders import MODEL_TYPES
 from mcreason.modeling.evidence.generation.generator import Generator, GeneratorConfig, check_backbone
 from mcreason.modeling.evidence.generation.sequences import Example
+from mcreason.modeling.evidence.generation.transformer import DECODER_TYPES
 from mcreason.modeling.evidence.generation.vocabulary import Vocabulary
 
 
-@pytest.mark.parametrize("model_type", MODEL_TYPES)
+@pytest.mark.parametrize("model_type", DECODER_TYPES)
 def test_each_type_agrees_with_what_transformers_loads_from_its_saved_folder(language_model, model_type, tmp_path):
     generator = Generator.from_backbone(GeneratorConfig(str(language_model(model_type)), 0.1, 6, 48)).eval()
     generator.save(tmp_path / "saved")

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from mcreason.modeling.evidence.generation.store import Store
+from mcreason.modeling.evidence.generation.text_cache import TextCache
 
 WRITTEN = {(f"prompt {number}",): [f"the text for {number}", "another"] for number in range(200)}
 
@@ -10,7 +10,7 @@ WRITTEN = {(f"prompt {number}",): [f"the text for {number}", "another"] for numb
 @pytest.fixture
 def store(tmp_path, monkeypatch):
     monkeypatch.setenv("MCREASON_CACHE", str(tmp_path))
-    store = Store("a generator")
+    store = TextCache("a generator")
     store.add(WRITTEN)
     assert store.find(WRITTEN) == WRITTEN
     return store
