@@ -7,6 +7,8 @@ from functools import cache
 import psutil
 import torch
 
+from mcreason.common.errors import UserError
+
 _HIDDEN = ("", "-1", "NoDevFiles")
 """Values of CUDA_VISIBLE_DEVICES that hide every GPU. The last is Slurm's."""
 _INSTALL = "see docs/gpu.md for the build of torch that suits it"
@@ -53,6 +55,12 @@ def gpu_problem() -> str | None:
         if visible:
             cause += f", and check that CUDA_VISIBLE_DEVICES={visible} names a GPU"
     return f"this machine has a GPU ({found}), but torch {torch.__version__} cannot use it: {cause}"
+
+
+def refuse_unusable_gpu() -> None:
+    """Before training, which would otherwise take days on the CPU."""
+    if problem := gpu_problem():
+        raise UserError(f"{problem}. To use the CPU, set CUDA_VISIBLE_DEVICES to the empty string.")
 
 
 def _too_old() -> str | None:

@@ -96,8 +96,12 @@ def make_slots(workers: int | None, processes: int, backend: str | None, gpus: l
 
 
 def visible_gpus() -> list[str]:
+    """Refuse an unusable GPU here, since a run would take its empty CUDA_VISIBLE_DEVICES for the user's choice."""
     import torch
 
+    from mcreason.common.devices import refuse_unusable_gpu
+
+    refuse_unusable_gpu()
     count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     return named.split(",")[:count] if named else list(map(str, range(count)))
 

@@ -30,6 +30,16 @@ def test_each_worker_has_its_own_gpus():
         workers.make_slots(3, 1, None, ["0", "1"])
 
 
+@pytest.mark.parametrize("kind", ["search", "study"])
+def test_a_gpu_that_torch_cannot_use_is_refused_before_any_run(kind, job, in_process, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("mcreason.common.devices._driver_report", lambda path: "NVIDIA A100, driver 535.104")
+    with pytest.raises(UserError, match="^this machine has a GPU.*cannot use it.*CUDA_VISIBLE_DEVICES"):
+        command(kind, "quickstart" if kind == "search" else "dagatn-table5", *job.words()[1:])
+    assert not job.folder.exists()
+
+
 def test_a_mistyped_flag_does_not_print_the_password(capsys):
     with pytest.raises(SystemExit):
         cli.parse(["search", "quickstart", "--store", "postgresql://me:se/cr@t@db/x", "--x=db?password=secret"])

@@ -12,7 +12,7 @@ from accelerate import Accelerator, DeepSpeedPlugin, DistributedDataParallelKwar
 from accelerate.state import AcceleratorState
 from accelerate.utils import check_cuda_p2p_ib_support, parse_flag_from_env, patch_environment
 
-from mcreason.common.devices import best_precision, default_device, free_memory, gpu_problem
+from mcreason.common.devices import best_precision, default_device, free_memory, refuse_unusable_gpu
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 from mcreason.training.config.loop_config import TrainConfig
@@ -25,9 +25,8 @@ MPI_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
 
 
 def check_gpus(processes: int) -> None:
-    """Refuse too few GPUs, and one that torch cannot use, which would mean days on the CPU."""
-    if problem := gpu_problem():
-        raise UserError(f"{problem}. To use the CPU, set CUDA_VISIBLE_DEVICES to the empty string.")
+    """Refuse too few GPUs, and one that torch cannot use."""
+    refuse_unusable_gpu()
     gpus = torch.cuda.device_count()
     if 0 < gpus < processes:
         raise UserError(f"{processes} processes were asked for on this machine, but it has {gpus} GPU(s), one for each")
