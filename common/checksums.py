@@ -1,11 +1,16 @@
-"""Checksums of a saved model's files, which find damage that keeps a file's size. See docs/formats.md."""
+"""Checksums of stored folders and files, which find damage that keeps a file's size. See docs/formats.md."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 import xxhash
 
-from mcreason.common.errors import DamagedFile
-from mcreason.common.files import read_versioned, write_json
+from mcreason.common.errors import DamagedFile, UserError
+from mcreason.common.files import atomic_write, read_versioned, write_json
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 CHECKSUMS = "checksums.json"
@@ -46,6 +51,30 @@ def verify_checksums(folder: Path) -> None:
             raise DamagedFile(
                 f"{path} is damaged: its checksum does not match. If you changed it on purpose, delete {record}"
             )
+
+
+@contextmanager
+def checksummed_write(path: Path, version: int) -> Iterator[Path]:
+    """`atomic_write` for a file that can be made again, with its format's version and its checksum in `NAME.xxh3`."""
+    with atomic_write(path) as aside, atomic_write(Path(f"{path}.xxh3")) as record:
+        yield aside
+        record.write_text(f"{version} {checksum(aside)}", encoding="ascii")
+
+
+def is_intact(path: Path, newest: int) -> bool:
+    """Whether a file from `checksummed_write` is there and undamaged. Earlier releases kept no version or no record."""
+    record = Path(f"{path}.xxh3")
+    if not (path.exists() and record.exists()):
+        return path.exists()
+    version, _, expected = record.read_bytes().rpartition(b" ")
+    if expected != checksum(path).encode():
+        log.warning("%s is damaged, so it is made again", path)
+        return False
+    if version.isdigit() and int(version) > newest:
+        raise UserError(
+            f"{path} has format version {int(version)}; this mcreason reads up to {newest}. Upgrade mcreason."
+        )
+    return True
 
 
 def _is_covered(name: str) -> bool:

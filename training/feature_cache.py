@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,11 @@ import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
-from mcreason.common.checksums import checksum
-from mcreason.common.files import atomic_write, writable_cache
+from mcreason.common.checksums import checksummed_write, is_intact
+from mcreason.common.files import writable_cache
 from mcreason.common.question import Question
 from mcreason.data.sources import content_digest
 from mcreason.modeling.inputs.features import PARTS, Features, Featurizer, batch_tokens
-
-log = logging.getLogger(__name__)
 
 VERSION = 2
 """Raise this whenever the same question would get other features. A test pins it to what the featurizer gives."""
@@ -30,12 +27,10 @@ class FeatureSet:
 
         key = json.dumps([VERSION, content_digest(questions), *featurizer.settings()])
         self.path = (folder or writable_cache("features")) / f"{hashlib.sha256(key.encode()).hexdigest()}.arrow"
-        record = self.path.with_suffix(".xxh3")
         with FileLock(self.path.with_suffix(".lock")):
-            if not _is_whole(self.path, record):
-                _write(self.path, questions, featurizer)
-                with atomic_write(record) as aside:
-                    aside.write_text(checksum(self.path))
+            if not is_intact(self.path, VERSION):
+                with checksummed_write(self.path, VERSION) as aside:
+                    _write(aside, questions, featurizer)
             self.rows = Dataset.from_file(str(self.path))
         self.sizes: list[int] = self.column("tokens").tolist()
 
@@ -53,15 +48,6 @@ class FeatureSet:
         return {part: int(np.count_nonzero(self.column(f"cut_{part}"))) for part in PARTS}
 
 
-def _is_whole(path: Path, record: Path) -> bool:
-    if not (path.exists() and record.exists()):
-        return False
-    whole = record.read_bytes() == checksum(path).encode()
-    if not whole:
-        log.warning("%s is damaged, and is being made again", path)
-    return whole
-
-
 def _write(path: Path, questions: Iterable[Question], featurizer: Featurizer) -> None:
     from datasets import Features as Schema
     from datasets import List, Value
@@ -75,7 +61,7 @@ def _write(path: Path, questions: Iterable[Question], featurizer: Featurizer) ->
         | {name: List(List(Value(kind))) for name, kind in nested.items()}
         | {name: Value("int32") for name in counts}
     )
-    with atomic_write(path) as aside, ArrowWriter(features=schema, path=str(aside), writer_batch_size=1000) as writer:
+    with ArrowWriter(features=schema, path=str(path), writer_batch_size=1000) as writer:
         for question in tqdm(questions, desc="Making features", unit=" questions", delay=3, mininterval=1, leave=False):
             features = featurizer(question)
             row: dict[str, Any] = dict(features)

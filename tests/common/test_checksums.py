@@ -2,8 +2,15 @@ import json
 
 import pytest
 
-from mcreason.common.checksums import CHECKSUMS, verify_checksums, write_checksums
-from mcreason.common.errors import DamagedFile
+from mcreason.common.checksums import (
+    CHECKSUMS,
+    checksum,
+    checksummed_write,
+    is_intact,
+    verify_checksums,
+    write_checksums,
+)
+from mcreason.common.errors import DamagedFile, UserError
 
 WEIGHTS = bytes(range(256)) * 10_000
 
@@ -41,3 +48,19 @@ def test_a_list_of_files_outside_the_folder_is_refused(model, files):
     (model / CHECKSUMS).write_text(json.dumps({"format_version": 1, "xxh3_128": files}))
     with pytest.raises(DamagedFile, match=f"{CHECKSUMS} is damaged"):
         verify_checksums(model)
+
+
+def test_a_single_file_is_checked_by_the_record_of_any_release(tmp_path):
+    path, record = tmp_path / "dev.jsonl", tmp_path / "dev.jsonl.xxh3"
+    assert not is_intact(path, 1)
+    with checksummed_write(path, 2) as aside:
+        aside.write_text("{}")
+    assert is_intact(path, 2)
+    with pytest.raises(UserError, match="format version 2"):
+        is_intact(path, 1)
+    record.write_text(checksum(path))
+    assert is_intact(path, 1)
+    path.write_text("[]")
+    assert not is_intact(path, 1)
+    record.unlink()
+    assert is_intact(path, 1)

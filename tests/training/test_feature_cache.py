@@ -35,4 +35,4 @@ def test_a_damaged_entry_is_made_again(caplog):
     middle = len(whole) // 3
     path.write_bytes(whole[:middle] + bytes(2048) + whole[middle + 2048 :])
     assert FeatureSet(QUESTIONS, featurizer).take([0])[0]["input_ids"] == featurizer(QUESTIONS[0])["input_ids"]
-    assert path.read_bytes() == whole and "is damaged, and is being made again" in caplog.text
+    assert path.read_bytes() == whole and "is damaged, so it is made again" in caplog.text

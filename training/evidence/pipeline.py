@@ -11,9 +11,9 @@ from typing import Any, TextIO
 
 from filelock import FileLock, Timeout
 
-from mcreason.common.checksums import checksum
+from mcreason.common.checksums import checksummed_write, is_intact
 from mcreason.common.errors import UserError
-from mcreason.common.files import atomic_write, link_tree, recover
+from mcreason.common.files import link_tree, recover
 from mcreason.common.question import Question
 from mcreason.data.sources import Source
 from mcreason.inference.saved import EVIDENCE
@@ -32,6 +32,8 @@ from mcreason.training.runs.run_folder import identity
 
 log = logging.getLogger(__name__)
 
+FORMAT_VERSION = 1
+"""Of a run's evidence files."""
 RECITING = 0.1
 """Warn if evidence favours the right option by this much more on train than on dev."""
 
@@ -43,19 +45,6 @@ def write_evidenced(questions: Iterable[evidence_sources.Evidenced], file: TextI
     for evidenced in questions:
         if file:
             print(json.dumps(evidenced.to_json()), file=file)
-
-
-def _checksum_file(path: Path) -> Path:
-    return path.with_name(f"{path.name}.xxh3")
-
-
-def _is_whole(path: Path) -> bool:
-    """Whether an evidence file is as it was written. The first release kept no checksum."""
-    record = _checksum_file(path)
-    if path.exists() and record.exists() and record.read_bytes() != checksum(path).encode():
-        log.warning("%s is damaged, so it is made again", path)
-        return False
-    return path.exists()
 
 
 def trainings_of(config: EvidenceConfig, data: Mapping[str, Source], only: str | None) -> dict[str, Training]:
@@ -92,7 +81,7 @@ class EvidencePipeline:
         self.generators: dict[str, Path] = {}
         """The folder of each source but `given`, once it is ready."""
         self.folders: set[Path] = set()
-        """Those that have been used."""
+        """The folders that this run has used."""
 
     def _inputs(self, generator: str) -> dict[str, Any]:
         """All that the generator depends on, with each file as its digest."""
@@ -106,8 +95,8 @@ class EvidencePipeline:
         return Path(self.recipe.output).expanduser() / EVIDENCE
 
     @contextmanager
-    def _turn(self, folder: Path) -> Iterator[None]:
-        """Be the one run that writes in the folder. All processes poll, so that none takes the wait for a hang."""
+    def _locked(self, folder: Path) -> Iterator[None]:
+        """Lock the folder against other runs. All processes poll, so that none mistakes the wait for a hang."""
         lock = FileLock(folder / LOCK, thread_local=False)
 
         def take() -> bool:
@@ -127,7 +116,7 @@ class EvidencePipeline:
 
     def train_generators(self) -> None:
         for name, training in self.trainings.items():
-            with self._turn(self.stages[name].root):
+            with self._locked(self.stages[name].root):
                 self.generators[name] = training.run(self.stages[name])
                 self.cluster.on_main(partial(check_finished, self.generators[name]))
 
@@ -142,15 +131,13 @@ class EvidencePipeline:
         inputs |= {"evidence.sources": self.config.sources, f"data.{split}": self.digests[f"data.{split}"]}
         inputs["evidence.min_relevance"] = self.config.min_relevance
         path, cluster = self._folder(split, inputs) / f"{split}.jsonl", self.cluster
-        with self._turn(path.parent):
-            if not cluster.on_main(partial(_is_whole, path)):
+        with self._locked(path.parent):
+            if not cluster.on_main(partial(is_intact, path, FORMAT_VERSION)):
                 log.info("Making evidence for %s", split)
                 evidenced = evidence_sources.add_evidence(self.data[split], self._sources(split))
                 if cluster.is_main:
-                    with atomic_write(path) as aside, atomic_write(_checksum_file(path)) as record:
-                        with aside.open("w", encoding="utf-8") as file:
-                            write_evidenced(evidenced, file)
-                        record.write_text(checksum(aside), encoding="utf-8")
+                    with checksummed_write(path, FORMAT_VERSION) as aside, aside.open("w", encoding="utf-8") as file:
+                        write_evidenced(evidenced, file)
                 else:
                     write_evidenced(evidenced, None)
                 cluster.wait()

@@ -1,8 +1,9 @@
-"""The settings that `finetune` chooses for the machine and the amount of data. See docs/finetuning.md."""
+"""The settings that `finetune` chooses for the machine and the stats of data. See docs/finetuning.md."""
 
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import psutil
@@ -25,25 +26,25 @@ CHOSEN = (
 FOLDS, FOLDS_BELOW = 5, 150
 """A fifth of fewer questions than this says too little, so all of them are scored, by cross-validation."""
 MAX_DEV = 1000
-CPU_SECONDS = 600
-"""On a CPU, the largest backbone that should finish in this time is chosen."""
-CORE_FLOPS = 35e9
-"""A guess, on the low side. A measured rate would make the choice depend on what else the machine is doing."""
 CHARACTERS_PER_TOKEN = 4
 GB = 2**30
 
 
 class Candidate(NamedTuple):
     name: str
-    layers: int
     width: int
     least_memory: int
+    frozen_on_cpu: int
+    """The embeddings are most of the parameters. Freezing half the layers too saves a third of the time."""
+    tokens_per_core: int
+    """The most that it is given to train on with a CPU: about ten minutes' work. Timing the machine instead would make
+    the choice depend on what else it is doing."""
 
 
 CANDIDATES = (
-    Candidate("MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli", 24, 1024, 14 * GB),
-    Candidate("cross-encoder/nli-deberta-v3-base", 12, 768, 5 * GB),
-    Candidate("cross-encoder/nli-deberta-v3-xsmall", 12, 384, 0),
+    Candidate("MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli", 1024, 14 * GB, 12, 17_000),
+    Candidate("cross-encoder/nli-deberta-v3-base", 768, 5 * GB, 6, 62_000),
+    Candidate("cross-encoder/nli-deberta-v3-xsmall", 384, 0, 0, 165_000),
 )
 
 
@@ -68,7 +69,7 @@ class Hardware:
 
 
 @dataclass(frozen=True)
-class Amount:
+class DatasetStats:
     """Of training data, before any is held out."""
 
     questions: int
@@ -77,7 +78,7 @@ class Amount:
     """Roughly, in the shared layout."""
 
     @classmethod
-    def of(cls, recipe: Recipe) -> "Amount":
+    def of(cls, recipe: Recipe) -> "DatasetStats":
         source = splits.sources_of(replace(recipe.data, dev_fraction=None, fold=None))["train"]
         questions, passages, tokens = 0, set(), 0
         for question in source.labelled():
@@ -98,9 +99,9 @@ def choose(recipe: Recipe, given: Mapping[str, Any]) -> dict[str, Any]:
     if stored := settings_in_force(recipe.output):
         chosen, reason = stored, f"Keeping the choice of the run in {recipe.output}"
     else:
-        amount, hardware = Amount.of(recipe), Hardware.detect()
-        chosen = flatten(to_tree(recipe)) | settings_for(recipe, given, amount, hardware)
-        reason = f"Chosen for {amount.questions:,} questions on {hardware}"
+        stats, hardware = DatasetStats.of(recipe), Hardware.detect()
+        chosen = flatten(to_tree(recipe)) | settings_for(recipe, given, stats, hardware)
+        reason = f"Chosen for {stats.questions:,} questions on {hardware}"
     chosen = {key: chosen[key] for key in keys}
     words = [
         f"{key}={str(value).lower() if isinstance(value, bool) else value}"
@@ -111,15 +112,15 @@ def choose(recipe: Recipe, given: Mapping[str, Any]) -> dict[str, Any]:
     return chosen
 
 
-def settings_for(recipe: Recipe, given: Mapping[str, Any], amount: Amount, hardware: Hardware) -> dict[str, Any]:
-    settings = _held_out(recipe, given, amount)
+def settings_for(recipe: Recipe, given: Mapping[str, Any], stats: DatasetStats, hardware: Hardware) -> dict[str, Any]:
+    settings = _held_out(recipe, given, stats)
     folds = given.get("data.folds", settings["data.folds"])
     # The folds together read the data k - 1 times, and the model itself once more.
-    tokens = amount.tokens * (int(folds) if folds else 1 - (settings["data.dev_fraction"] or 0))
+    tokens = stats.tokens * (int(folds) if folds else 1 - (settings["data.dev_fraction"] or 0))
     if "train.epochs" in given:
         lengths = [recipe.train.epochs]
     else:
-        lengths = [3, 2] if amount.questions < (2000 if hardware.has_gpu else 200) else [2]
+        lengths = [3, 2] if stats.questions < (2000 if hardware.has_gpu else 200) else [2]
     if "model.backbone" in given or recipe.train.init_from:
         model, width = _what_it_supports(recipe.model, given)
         settings |= model | {"train.epochs": lengths[0]}
@@ -127,46 +128,36 @@ def settings_for(recipe: Recipe, given: Mapping[str, Any], amount: Amount, hardw
         candidate, epochs = _largest_that_suits(hardware, tokens, lengths)
         width = candidate.width
         settings |= {"model.backbone": candidate.name, "train.epochs": epochs}
-        settings["model.frozen_layers"] = None if hardware.has_gpu else _frozen_on_cpu(candidate)
+        settings["model.frozen_layers"] = None if hardware.has_gpu else candidate.frozen_on_cpu
     settings["train.lr"] = 1e-5 if width >= 1024 else 3e-5 if width >= 768 else 5e-5
     if recipe.model.lora.rank:
         settings["train.lr"] = 2e-4
-    settings["train.global_batch_size"] = 16 if amount.questions >= 2000 else 8
+    settings["train.global_batch_size"] = 16 if stats.questions >= 2000 else 8
     return settings
 
 
-def _held_out(recipe: Recipe, given: Mapping[str, Any], amount: Amount) -> dict[str, Any]:
+def _held_out(recipe: Recipe, given: Mapping[str, Any], stats: DatasetStats) -> dict[str, Any]:
     data = recipe.data
     if data.dev or data.folds:
         return {"data.dev_fraction": None, "data.folds": data.folds}
     if "data.dev_fraction" in given:
         return {"data.dev_fraction": data.dev_fraction, "data.folds": None}
-    if amount.passages < 2:
+    if stats.passages < 2:
         raise UserError(
             "finetune scores the model on passages that it has not seen, and data.train has only one passage or "
             "question. Give data.dev=FILE, or data.dev_fraction=null to train without a score."
         )
-    if amount.questions < FOLDS_BELOW and "data.folds" not in given:
-        return {"data.dev_fraction": None, "data.folds": min(FOLDS, amount.passages)}
-    return {"data.dev_fraction": float(f"{min(0.2, MAX_DEV / amount.questions):.2g}"), "data.folds": None}
-
-
-def _frozen_on_cpu(candidate: Candidate) -> int:
-    """The embeddings are most of the parameters. Freezing half the layers too saves a third of the time."""
-    return 0 if candidate is CANDIDATES[-1] else candidate.layers // 2
+    if stats.questions < FOLDS_BELOW and "data.folds" not in given:
+        return {"data.dev_fraction": None, "data.folds": min(FOLDS, stats.passages)}
+    return {"data.dev_fraction": float(f"{min(0.2, MAX_DEV / stats.questions):.2g}"), "data.folds": None}
 
 
 def _largest_that_suits(hardware: Hardware, tokens: float, lengths: list[int]) -> tuple[Candidate, int]:
-    """With its epochs, from `lengths`. Where even the smallest is slow, it gets one."""
-    for candidate in CANDIDATES:
-        # Forward through every layer, and backward, at twice the cost, through those that train.
-        passes = candidate.layers + 2 * (candidate.layers - _frozen_on_cpu(candidate))
-        epoch_seconds = tokens * passes * 24 * candidate.width**2 / (CORE_FLOPS * hardware.cores)
-        for epochs in lengths:
-            if hardware.memory >= candidate.least_memory and (
-                hardware.has_gpu or epochs * epoch_seconds <= CPU_SECONDS
-            ):
-                return candidate, epochs
+    """Return a backbone and its epochs, from `lengths`. Where even the smallest is slow, it gets one."""
+    for candidate, epochs in product(CANDIDATES, lengths):
+        in_time = hardware.has_gpu or epochs * tokens <= candidate.tokens_per_core * hardware.cores
+        if in_time and hardware.memory >= candidate.least_memory:
+            return candidate, epochs
     return CANDIDATES[-1], 1
 
 

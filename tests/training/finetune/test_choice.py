@@ -4,7 +4,7 @@ import pytest
 
 from mcreason.common.errors import UserError
 from mcreason.training.config.loading import load_recipe
-from mcreason.training.finetune.choice import GB, Amount, Hardware, settings_for
+from mcreason.training.finetune.choice import GB, DatasetStats, Hardware, settings_for
 from mcreason.training.preflight import recipe_to_train
 
 LAPTOP = Hardware(False, 8 * GB, 2)
@@ -12,8 +12,8 @@ LAPTOP = Hardware(False, 8 * GB, 2)
 
 def chosen(questions, hardware=LAPTOP, passages=None, **given):
     given = {key.replace("_", ".", 1): value for key, value in given.items()}
-    amount = Amount(questions, passages or questions, 140 * questions)
-    return settings_for(load_recipe("finetune", given), given, amount, hardware)
+    stats = DatasetStats(questions, passages or questions, 140 * questions)
+    return settings_for(load_recipe("finetune", given), given, stats, hardware)
 
 
 @pytest.mark.parametrize(
