@@ -5,10 +5,9 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from mcreason.common.errors import UserError
@@ -21,8 +20,7 @@ from mcreason.data.columns.options import has_prefixes
 from mcreason.data.columns.rows import BadRow, Row, at, row_of
 from mcreason.data.columns.schemas import Schema, schema_of
 from mcreason.data.columns.values import as_json, shown
-from mcreason.data.config import ABSENT, Columns, FileLayout
-from mcreason.data.formats.label_files import labelled_rows
+from mcreason.data.config import ABSENT, FileLayout
 
 MAX_WARNINGS = 10
 
@@ -44,20 +42,23 @@ class Entry(NamedTuple):
     """The names, in lower case, of the row's fields that are no part of the question."""
 
 
+@dataclass(eq=False)
 class FileParser:
-    """Rows that can be gone through again, and what has been learnt about them, which is learnt once."""
+    """Parses one file's rows, any number of times. What it learns about the whole file, it learns once."""
 
-    def __init__(self, name: str, rows: Callable[[], Iterator[Row]], config: FileLayout, schema: Schema | None = None):
-        """With a data set's `schema`, nothing is guessed."""
-        self.name, self._raw_rows, self.declared = name, rows, schema
-        self.config = schema.config(config) if schema else config
-        self.warned: set[str] = set()
-        """The subjects that have had their warning, which the files of a folder share."""
+    name: str
+    raw_rows: Callable[[FileLayout], Iterator[Row]]
+    config: FileLayout
+    declared: Schema | None = None
+    """With a data set's schema, nothing is guessed."""
+    warned: set[str] = field(default_factory=set)
+    """The subjects that have had their warning, which the files of a folder share."""
+    agreed_opening: Opening | None = None
+    agreed_labels: dict[str, LabelColumn] | None = None
+    """What the files that are read together show, in place of what this one does alone."""
 
-    @classmethod
-    def of_file(cls, path: Path, config: FileLayout, name: str, schema: Schema | None = None) -> "FileParser":
-        parser = cls(name, lambda: labelled_rows(path, parser.config, name), config, schema)
-        return parser
+    def __post_init__(self) -> None:
+        self.config = self.declared.config(self.config) if self.declared else self.config
 
     def questions(self, mend: bool = True) -> Iterator[Question]:
         return (entry.question for entry in self.entries(mend))
@@ -121,14 +122,15 @@ class FileParser:
 
     @cached_property
     def label_columns(self) -> dict[str, LabelColumn]:
-        """What the rows leave open about their labels. `conventions.agree` narrows it by a run's other files."""
+        """What the rows leave open about their labels."""
         return survey(draft.answer for _, draft in self._drafts(warn=False)) if self.config.labels == "auto" else {}
 
     @cached_property
     def _decision(self) -> Decision:
-        decision, remedy = decide(self.label_columns), "Set data.labels=from0 or data.labels=from1"
+        columns = self.agreed_labels or self.label_columns
+        decision, remedy = decide(columns), "Set data.labels=from0 or data.labels=from1"
         for name, meanings in decision.meanings.items():
-            schema, place, reason = self._schema, self.label_columns[name].place, decision.reasons[name]
+            schema, place, reason = self._schema, columns[name].place, decision.reasons[name]
             if schema.is_loose and reason == BY_SCHEMA:
                 cause = f"{name!r} is counted from 0, as is usual in files of this schema, but no row shows that it is"
                 self._warn(place, "counting", f"{cause}. {remedy}")
@@ -139,7 +141,6 @@ class FileParser:
 
     @cached_property
     def opening(self) -> Opening:
-        """`conventions.agree` adds a run's other files to one that is too short to show anything."""
         drafts: list[Draft] = []
         drafter = Drafter(self._schema, replace(self.config, prefixes="keep"), lambda *_: None, Opening)
         with suppress(BadRow, ValueError):  # A bad row is reported when it is reached.
@@ -148,14 +149,16 @@ class FileParser:
         return Opening(len(drafts), prefixed, len({draft.question.id for draft in drafts}) < len(drafts))
 
     def _rows(self) -> Iterator[Row]:
-        return (single for row in self._raw_rows() for single in single_rows(row, self.config))
+        return (single for row in self.raw_rows(self.config) for single in single_rows(row, self.config))
 
     def _drafts(self, warn: bool) -> Iterator[tuple[Schema, Draft]]:
         rows = self._rows()
         if (first := next(rows, None)) is None:
             raise UserError(f"{self.name} holds no questions.")
         self._schema = schema = self.declared or schema_of(first)
-        drafter = Drafter(schema, self.config, self._warn if warn else lambda *_: None, lambda: self.opening)
+        drafter = Drafter(
+            schema, self.config, self._warn if warn else lambda *_: None, lambda: self.agreed_opening or self.opening
+        )
         for number, row in enumerate(chain([first], rows), start=1):
             with at(row.place):
                 draft = drafter(row, number)
@@ -192,23 +195,13 @@ def _edited(question: Question, edit: Callable[[str], str]) -> Question:
     return replace(question, context=context, question=asked, options=tuple(options))
 
 
-def read_questions(path: Path, config: FileLayout = _AUTOMATIC, *, mend: bool = True) -> Iterator[Question]:
-    """A file's questions in order."""
-    return FileParser.of_file(path, config, str(path)).questions(mend)
-
-
 def questions_from(
     rows: Iterable[Mapping[str, Any]], config: FileLayout = _AUTOMATIC, *, mend: bool = True
 ) -> Iterator[Question]:
-    """Questions from mappings in any of the schemas that files have.
+    """Questions from mappings in any of the schemas that files have."""
 
-    Labels and named columns may take a whole pass, so unless there are none to read, the rows are held in a list.
-    """
-    rest = iter(rows)
-    held = list(islice(rest, None if config.labels == "auto" or config.columns != Columns() else LOOK_AHEAD))
+    def numbered(_: FileLayout) -> Iterator[Row]:
+        return (row_of(f"row {number}", as_json(row), "record") for number, row in enumerate(held, start=1))
 
-    def numbered() -> Iterator[Row]:
-        return (row_of(f"row {number}", as_json(row), "record") for number, row in enumerate(chain(held, rest), 1))
-
-    if held:
-        yield from FileParser("the questions", numbered, config).questions(mend)
+    held = list(rows)
+    return FileParser("the questions", numbered, config).questions(mend) if held else iter(())

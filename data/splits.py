@@ -3,28 +3,29 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 from mcreason.common.errors import UserError
+from mcreason.data import file_set
 from mcreason.data.config import DataConfig
-from mcreason.data.conventions import agree
+from mcreason.data.formats import pipes
 from mcreason.data.overlap import QuestionIndex, passage_key, short_digest
 from mcreason.data.sources import Source, Subset, content_digest
 
 
 def check_exists(data: DataConfig) -> None:
     """Refuse a missing file or an unknown data set, without reading or downloading anything."""
-    for source in _named(data).values():
-        source.check_exists()
-        if pipes := [part.name for part in source.parts() if part.is_pipe()]:
-            raise UserError(f"{pipes[0]} is a pipe, and training reads its data more than once. Save it as a file.")
+    for name in _named(data)["train"].files.names:
+        file_set.check_exists(name)
+        if pipes.is_pipe(name):
+            raise UserError(f"{name} is a pipe, and training reads its data more than once. Save it as a file.")
 
 
 def sources_of(data: DataConfig) -> dict[str, Source]:
     """By split. Dev is held out first, then overlap is removed, and the limits come last."""
     check_exists(data)
     sources = _named(data)
-    agree([parser for source in sources.values() for parser in source.parsers()])
     whole = sources["train"]
     if data.fold or (data.dev_fraction and not data.dev):
         groups = _shuffled_groups(whole, data.split_seed)
@@ -51,12 +52,10 @@ def _named(data: DataConfig) -> dict[str, Source]:
         raise UserError("data.train is not set: give a file, or NAME:SPLIT such as reclor:train")
     if data.folds == 1 or (data.fold or 0) > (data.folds or 0):
         raise UserError("data.folds must be 2 or more, and data.fold, if it is set, from 1 to data.folds")
+    others = {split: name for split, name in (("dev", None if data.fold else data.dev), ("test", data.test)) if name}
+    source = partial(Source, mend=data.mend, config=data, files=file_set.FileSet(*data.train_names, *others.values()))
     first, *more = data.train_names
-    sources = {"train": Source(first, mend=data.mend, config=data, more=tuple(more), pinned=True)}
-    for split, name in ("dev", None if data.fold else data.dev), ("test", data.test):
-        if name:
-            sources[split] = Source(name, mend=data.mend, config=data, pinned=True)
-    return sources
+    return {"train": source(first, more=tuple(more))} | {split: source(name) for split, name in others.items()}
 
 
 def _shuffled_groups(source: Source, seed: int) -> list[list[int]]:

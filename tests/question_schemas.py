@@ -11,6 +11,9 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
+from mcreason.data.config import FileLayout
+from mcreason.data.sources import Source
+
 LETTERS = "ABCDE"
 
 
@@ -132,3 +135,7 @@ FORMATS = {
     "Excel": workbook,
     "Parquet": as_parquet,
 }
+
+
+def read_questions(path, config=None, mend=True):
+    return iter(Source(str(path), mend=mend, config=config or FileLayout()))

@@ -95,7 +95,7 @@ def _text_rows(file: TextIO, config: FileLayout) -> Iterator[Row]:
     raw = _numbered(file)
     number, text = first = next((line for line in raw if line[1].strip()), (0, ""))
     if _JSON.match(text) and "\0" not in text[:4]:
-        return json_rows(file, text, number, config)
+        return json_rows(file, chain([first], raw))
     lines = _checked(chain([first], raw), reach=4)
     if re.fullmatch("[A-Da-d]", text.strip()):
         return _logiqa(lines)

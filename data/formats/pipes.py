@@ -33,6 +33,10 @@ def is_pipe(name: str) -> bool:
     return name in STANDARD_INPUT or (os.path.exists(name) and (Path(name).is_fifo() or Path(name).is_char_device()))
 
 
+def title_of(name: str) -> str:
+    return "standard input" if name in STANDARD_INPUT else name
+
+
 def copy_of(name: str, title: str) -> Copy:
     try:
         if name not in STANDARD_INPUT:

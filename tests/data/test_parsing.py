@@ -3,12 +3,13 @@ import subprocess
 import sys
 
 import pytest
+from question_schemas import read_questions
 
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.columns import rows
 from mcreason.data.config import FileLayout
-from mcreason.data.parsing import read_questions
+from mcreason.data.formats import json_rows
 from mcreason.data.sources import Source
 
 OPTIONS = ["red", "green", "blue", "grey"]
@@ -196,7 +197,7 @@ def test_a_bad_line_is_named(read, row, cause):
         (lines(OWN).encode("utf-32"), "line 1: this is not UTF-8"),
         ("x" * (rows.MAX_LINE + 1), "line 1: the line is longer than the limit"),
         (b'[\n{"question":\n"\xff"}]', "line 3: this is not UTF-8"),
-        ("\n[\n" + lines(OWN) + lines(OWN) + "]", "line 4: this is not valid JSON"),
+        ("\n[\n" + lines(OWN) + lines(OWN) + "]", "line 3: this is not valid JSON"),
         ("[" * 100_000, "line 1: the JSON is nested too deeply"),
         ("[1, 2]", "record 1: a row must be a JSON object"),
         (json.dumps([RECLOR, RECLOR | {"label": 5}]), "record 2: the label 5 in 'label' is out of range"),
@@ -224,10 +225,18 @@ def test_a_bad_file_is_named(read, content, message):
         read(content)
 
 
+def test_json_is_limited_in_size_unless_it_is_json_lines(read, monkeypatch):
+    monkeypatch.setattr(json_rows, "MAX_DOCUMENT", 2000)
+    assert len(read(lines(*[OWN] * 50))) == 50
+    assert read(json.dumps(OWN, indent=1) * 2) == [EXPECTED] * 2
+    with pytest.raises(UserError, match="line 1: .*limit of 2,000 characters. Save it as JSON Lines"):
+        read(json.dumps([OWN] * 50, indent=1))
+
+
 def test_a_missing_file_and_a_folder(tmp_path):
     with pytest.raises(UserError, match="absent.json does not exist"):
         list(read_questions(tmp_path / "absent.json"))
-    with pytest.raises(UserError, match="it is a folder"):
+    with pytest.raises(UserError, match="has no files"):
         list(read_questions(tmp_path))
 
 

@@ -6,11 +6,10 @@ from collections import Counter
 from itertools import product
 
 import pytest
-from question_schemas import FORMATS, SCHEMAS, gold, keyed, letter, prefixed, table, usual
+from question_schemas import FORMATS, SCHEMAS, gold, keyed, letter, prefixed, read_questions, table, usual
 
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
-from mcreason.data.parsing import read_questions
 
 PASSAGE = "Owls, and larks."
 PLAIN = ["a fern", "the moss", "Café 猫", "None", 'a "lichen"', "grey; or not"]

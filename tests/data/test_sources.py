@@ -81,14 +81,6 @@ def test_a_named_data_set_ignores_the_schema(tmp_path, monkeypatch):
         assert list(Source(name, 5, config=FileLayout(labels="ignore"))) == [replace(q, label=None) for q in plain]
 
 
-def test_a_file_that_has_changed_is_decided_anew(tmp_path):
-    (path := tmp_path / "exam.csv").write_bytes(TABLE)
-    source = Source(str(path))
-    assert answers(source)[0] == ("Who?", 0)
-    path.write_bytes(TABLE.replace(b"2\n", b"0\n\n"))
-    assert answers(source)[0] == ("Who?", 1)
-
-
 def test_a_folder_laid_out_as_a_hub_repository(tmp_path, monkeypatch):
     import datasets
 
@@ -138,14 +130,14 @@ def test_a_file_that_is_damaged_or_past_a_limit(tmp_path, make, message):
         list(Source(str(path)))
 
 
-@pytest.mark.parametrize("format", ["array", "CSV"])
+@pytest.mark.parametrize("format", ["JSON Lines", "CSV"])
 def test_memory_does_not_grow_with_the_file(tmp_path, format):
     def peak(count):
         rows = [ROWS[0] | {"context": "word " * 2000}] * count + [ROWS[0] | {"answer": 0}]
         table = "context,question,A,B,answer\n" + "".join(
             f"{row.get('context')},Who?,x,y,{row['answer']}\n" for row in rows
         )
-        (path := tmp_path / "exam").write_text(json.dumps(rows, indent=1) if format == "array" else table)
+        (path := tmp_path / "exam").write_text(table if format == "CSV" else "\n".join(map(json.dumps, rows)))
         tracemalloc.start()
         deque(Source(str(path)), maxlen=0)
         most = tracemalloc.get_traced_memory()[1]
@@ -153,6 +145,19 @@ def test_memory_does_not_grow_with_the_file(tmp_path, format):
         return most
 
     assert peak(500) < 1.5 * peak(50)
+
+
+@pytest.mark.parametrize("limit", [None, 1])
+def test_a_file_that_changes_between_passes_or_during_one_is_refused(tmp_path, limit):
+    (path := tmp_path / "exam.csv").write_bytes(TABLE)
+    source = Source(str(path), limit)
+    next(during := iter(source))
+    path.write_bytes(TABLE + b"How?,x,y,1\n")
+    for questions in during, replace(source, mend=False):
+        with pytest.raises(UserError, match="exam.csv has changed"):
+            list(questions)
+    path.write_bytes(TABLE)
+    assert answers(source)[0] == ("Who?", 0)
 
 
 def write_all(folder, files):

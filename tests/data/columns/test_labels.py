@@ -103,7 +103,7 @@ def test_our_own_schema_counts_from_0(caplog):
 def test_labels_are_decided_once_and_from_no_more_rows_than_it_takes():
     read = []
 
-    def endless():
+    def endless(config):
         for number in count():
             read.append(number)
             yield Row(f"row {number}", rows([number % 3])[0], "record")
@@ -113,8 +113,3 @@ def test_labels_are_decided_once_and_from_no_more_rows_than_it_takes():
     assert len(read) == LOOK_AHEAD + 3
     next(parser.questions())
     assert len(read) == LOOK_AHEAD + 4
-
-
-def test_rows_from_python_stream_when_labels_are_ignored():
-    endless = (rows([1])[0] for _ in count())
-    assert next(questions_from(endless, FileLayout(labels="ignore"))).options == tuple(WORDS)

@@ -3,11 +3,12 @@
 import json
 
 import pytest
+from question_schemas import read_questions
 
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.config import FileLayout
-from mcreason.data.parsing import questions_from, read_questions
+from mcreason.data.parsing import questions_from
 
 ASKED = {"question": "Which?"}
 EXAMPLE = {"question": "An example?", "choices": ["v", "w"], "answer": "A"}

@@ -6,13 +6,13 @@ from dataclasses import replace
 from itertools import groupby
 
 import pytest
-from question_schemas import FORMATS, SCHEMAS, frame, gold, keyed, letter, lines, prefixed, table, usual
+from question_schemas import FORMATS, SCHEMAS, frame, gold, keyed, letter, lines, prefixed, read_questions, table, usual
 
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.config import Columns, FileLayout
 from mcreason.data.formats import json_rows
-from mcreason.data.parsing import questions_from, read_questions
+from mcreason.data.parsing import questions_from
 
 TEXTS = ["A small owl", 'He said "no"', "it's grey; or not", "2.5", "1,200", "Café 猫", "B. subtilis", "None", "-4 °C"]
 
@@ -181,9 +181,8 @@ def test_parallel_lists_must_be_as_long_as_each_other(read):
 
 
 @pytest.mark.parametrize("limit", [1000, 10**6])
-def test_a_wrapper_reads_the_same_whether_or_not_it_fits_one_row(read, monkeypatch, limit):
+def test_a_wrapper_reads_the_same_on_one_line_or_many(read, monkeypatch, limit):
     monkeypatch.setattr(json_rows, "MAX_LINE", limit)
-    monkeypatch.setattr(json_rows, "_PIECE", 7)
     rows = list(map(SCHEMAS["pairs"], RAGGED))
     for name in "JSON", "JSON in a wrapper", "JSON by id":
         assert read("\n" + FORMATS[name](rows).replace("{", "{\n")) == RAGGED

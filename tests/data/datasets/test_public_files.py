@@ -4,13 +4,16 @@ import csv
 import hashlib
 import json
 import re
+from functools import partial
 
 import pytest
+from question_schemas import read_questions
 
 from mcreason.data.columns.schemas import SCHEMAS
 from mcreason.data.config import FileLayout
 from mcreason.data.datasets.catalog import DATA_SETS
-from mcreason.data.parsing import FileParser, read_questions
+from mcreason.data.formats.detection import read_rows
+from mcreason.data.parsing import FileParser
 from mcreason.data.sources import Source
 
 COUNTS = {
@@ -60,9 +63,11 @@ def test_count_and_gold_options(public_data, caplog, file):
 
 
 @pytest.mark.parametrize("file", [file for file in COUNTS if "rain" not in file])
-def test_the_declared_layout_reads_what_the_path_does(public_data, caplog, file):
+def test_the_declared_schema_reads_what_the_path_does(public_data, caplog, file):
     path = public_data / file
-    declared = FileParser.of_file(path, FileLayout(), file, SCHEMAS[path.parent.name]).questions()
+    declared = FileParser(
+        file, partial(read_rows, path, name=file), FileLayout(), SCHEMAS[path.parent.name]
+    ).questions()
     assert [(q, q.fields) for q in declared] == [(q, q.fields) for q in read_questions(path)]
     assert not caplog.records
 

@@ -3,10 +3,10 @@ from datetime import datetime, time, timedelta
 
 import openpyxl
 import pytest
+from question_schemas import read_questions
 
 from mcreason.common.errors import UserError
 from mcreason.data.config import FileLayout
-from mcreason.data.parsing import read_questions
 
 HEADER = ["Passage", "Question", "A", "B", "Answer"]
 
