@@ -37,7 +37,7 @@ class Columns:
 
 
 @dataclass(kw_only=True)
-class FileLayout:
+class FileConfig:
     columns: Columns = field(default_factory=Columns)
     labels: Literal["auto", "from0", "from1", "letter", "text", "ignore"] = "auto"
     """What a label is: an index counted from 0 or from 1, an option's letter, or its text. `ignore` reads none."""
@@ -56,7 +56,7 @@ class FileLayout:
 
 
 @dataclass
-class DataConfig(FileLayout):
+class DataConfig(FileConfig):
     train: str | list[str] | None = None
     """Training questions: a file, a folder, a pattern, `NAME:SPLIT` such as `reclor:train`, or a list of these."""
     dev: str | None = None
@@ -85,11 +85,11 @@ class DataConfig(FileLayout):
         return self.train if isinstance(self.train, list) else [self.train] if self.train else []
 
 
-_FILE_DEFAULTS = flatten({"data": asdict(FileLayout())})
-_FILE_CONFIG = TypeAdapter(dict[str, FileLayout])
+_FILE_DEFAULTS = flatten({"data": asdict(FileConfig())})
+_FILE_CONFIG = TypeAdapter(dict[str, FileConfig])
 
 
-def load_file_config(settings: Mapping[str, Any]) -> FileLayout:
+def load_file_config(settings: Mapping[str, Any]) -> FileConfig:
     """How to parse one file, from `data.*` settings, dotted or nested."""
     given = flatten(settings)
     if unknown := sorted(given.keys() - _FILE_DEFAULTS.keys()):
@@ -97,6 +97,6 @@ def load_file_config(settings: Mapping[str, Any]) -> FileLayout:
     return validate(_FILE_CONFIG, _FILE_DEFAULTS | given, _FILE_DEFAULTS)["data"]
 
 
-def parse_file_config(words: Iterable[str]) -> FileLayout:
+def parse_file_config(words: Iterable[str]) -> FileConfig:
     """The same from `KEY=VALUE` words."""
     return load_file_config(parse_words(words, _FILE_DEFAULTS))

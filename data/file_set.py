@@ -11,7 +11,7 @@ from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.columns.rows import Row
 from mcreason.data.columns.schemas import SCHEMAS, Schema
-from mcreason.data.config import FileLayout
+from mcreason.data.config import FileConfig
 from mcreason.data.conventions import agreed
 from mcreason.data.datasets import everyday, logic
 from mcreason.data.datasets.download import catalog_entry, resolve
@@ -25,7 +25,7 @@ GENERATED = {"logic": logic, "everyday": everyday}
 
 class _File(NamedTuple):
     title: str
-    rows: Callable[[FileLayout], Iterator[Row]]
+    rows: Callable[[FileConfig], Iterator[Row]]
     schema: Schema | None = None
     check_unchanged: Callable[[], None] = lambda: None
 
@@ -37,7 +37,7 @@ class FileSet:
         self.names = names
         self._parsers: dict[str, dict[str, list[FileParser]]] = {}
 
-    def parsers(self, name: str, config: FileLayout) -> list[FileParser]:
+    def parsers(self, name: str, config: FileConfig) -> list[FileParser]:
         """One for each of the name's files. Generated questions have none."""
         if (key := repr(config)) not in self._parsers:
             alone = []

@@ -20,13 +20,13 @@ from mcreason.data.columns.options import has_prefixes
 from mcreason.data.columns.rows import BadRow, Row, at, row_of
 from mcreason.data.columns.schemas import Schema, schema_of
 from mcreason.data.columns.values import as_json, shown
-from mcreason.data.config import ABSENT, FileLayout
+from mcreason.data.config import ABSENT, FileConfig
 
 MAX_WARNINGS = 10
 
 log = logging.getLogger(__name__)
 
-_AUTOMATIC = FileLayout()
+_AUTOMATIC = FileConfig()
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][\da-fA-F]{1,6}|[A-Za-z]\w{1,30});")
 
 
@@ -47,8 +47,8 @@ class FileParser:
     """Parses one file's rows, any number of times. What it learns about the whole file, it learns once."""
 
     name: str
-    raw_rows: Callable[[FileLayout], Iterator[Row]]
-    config: FileLayout
+    raw_rows: Callable[[FileConfig], Iterator[Row]]
+    config: FileConfig
     declared: Schema | None = None
     """With a data set's schema, nothing is guessed."""
     warned: set[str] = field(default_factory=set)
@@ -196,11 +196,11 @@ def _edited(question: Question, edit: Callable[[str], str]) -> Question:
 
 
 def questions_from(
-    rows: Iterable[Mapping[str, Any]], config: FileLayout = _AUTOMATIC, *, mend: bool = True
+    rows: Iterable[Mapping[str, Any]], config: FileConfig = _AUTOMATIC, *, mend: bool = True
 ) -> Iterator[Question]:
     """Questions from mappings in any of the schemas that files have."""
 
-    def numbered(_: FileLayout) -> Iterator[Row]:
+    def numbered(_: FileConfig) -> Iterator[Row]:
         return (row_of(f"row {number}", as_json(row), "record") for number, row in enumerate(held, start=1))
 
     held = list(rows)

@@ -12,7 +12,7 @@ from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write, cache_folder
 from mcreason.common.question import Question
 from mcreason.data.columns.values import as_saved
-from mcreason.data.config import FileLayout
+from mcreason.data.config import FileConfig
 from mcreason.data.datasets import everyday
 from mcreason.data.datasets.download import catalog_entry, resolve
 from mcreason.data.file_set import GENERATED as GENERATED
@@ -38,7 +38,7 @@ class Source:
     mend: bool = True
     evidence: bool = True
     """Keep the evidence that the file has."""
-    config: FileLayout = field(default_factory=FileLayout)
+    config: FileConfig = field(default_factory=FileConfig)
     more: tuple[str, ...] = ()
     """Further names, whose questions follow."""
     subset: Subset | None = None

@@ -9,7 +9,7 @@ from itertools import pairwise
 from textwrap import fill
 from typing import Any
 
-from mcreason.data.config import FileLayout
+from mcreason.data.config import FileConfig
 from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.config.recipe import Recipe
 
@@ -61,7 +61,7 @@ SECTIONS = (
     ("Data", ["data."], "[Data](data.md#train-dev-and-test) explains the splits."),
     (
         "Reading a file",
-        [f"data.{field.name}" for field in fields(FileLayout)],
+        [f"data.{field.name}" for field in fields(FileConfig)],
         "For [a file that does not explain itself](files.md#when-a-file-is-ambiguous). `predict`, `evaluate` and the\n"
         "other commands that read a file take these too.",
     ),

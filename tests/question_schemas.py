@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from mcreason.data.config import FileLayout
+from mcreason.data.config import FileConfig
 from mcreason.data.sources import Source
 
 LETTERS = "ABCDE"
@@ -138,4 +138,4 @@ FORMATS = {
 
 
 def read_questions(path, config=None, mend=True):
-    return iter(Source(str(path), mend=mend, config=config or FileLayout()))
+    return iter(Source(str(path), mend=mend, config=config or FileConfig()))

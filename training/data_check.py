@@ -7,7 +7,7 @@ from typing import Any
 from tqdm import tqdm
 
 from mcreason.common.errors import UserError
-from mcreason.data.config import FileLayout
+from mcreason.data.config import FileConfig
 from mcreason.data.overlap import QuestionIndex, folded, question_key, short_digest
 from mcreason.data.sources import Source
 from mcreason.modeling.inputs.features import PARTS, Featurizer
@@ -94,7 +94,7 @@ def _unlabelled(source: Source) -> Source:
     try:
         next(iter(given))
     except UserError:
-        return replace(source, config=FileLayout(labels="ignore"))
+        return replace(source, config=FileConfig(labels="ignore"))
     return given
 
 

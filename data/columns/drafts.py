@@ -15,7 +15,7 @@ from mcreason.data.columns.roles import Roles, find_roles
 from mcreason.data.columns.rows import Row
 from mcreason.data.columns.schemas import Schema
 from mcreason.data.columns.values import MAX_GROUPS, groups, is_empty, lower_keys, shown, text, unpacked
-from mcreason.data.config import ABSENT, FileLayout
+from mcreason.data.config import ABSENT, FileConfig
 
 Fields = dict[str, Any]
 
@@ -48,7 +48,7 @@ class Drafter:
     """For one pass over one file. A bad row raises `ValueError`, to which the reader adds the file and the place."""
 
     def __init__(
-        self, schema: Schema, config: FileLayout, warn: Callable[..., None], opening: Callable[[], Opening]
+        self, schema: Schema, config: FileConfig, warn: Callable[..., None], opening: Callable[[], Opening]
     ) -> None:
         """`warn` takes a place, a subject, which gets one warning, and the words."""
         self.schema, self.config, self._warn, self._opening = schema, config, warn, opening

@@ -6,7 +6,7 @@ from typing import Any
 from mcreason.data.columns import names
 from mcreason.data.columns.rows import BadRow, Row
 from mcreason.data.columns.values import is_empty, lower_keys, shown, text, unpacked
-from mcreason.data.config import Columns, FileLayout
+from mcreason.data.config import Columns, FileConfig
 
 MAX_DEPTH = 8
 
@@ -15,7 +15,7 @@ Fields = dict[str, Any]
 _PASSAGES = (*names.PASSAGE, *names.RARER_PASSAGE)
 
 
-def single_rows(row: Row, config: FileLayout, depth: int = 0) -> Iterator[Row]:
+def single_rows(row: Row, config: FileConfig, depth: int = 0) -> Iterator[Row]:
     try:
         children = _children(row.fields, config.columns, config.sheet, depth)
         if children is None:

@@ -8,7 +8,7 @@ from typing import Any
 from mcreason.data.columns import names
 from mcreason.data.columns.rows import Row
 from mcreason.data.columns.values import is_empty, whole_number
-from mcreason.data.config import ABSENT, Columns, FileLayout
+from mcreason.data.config import ABSENT, Columns, FileConfig
 from mcreason.data.datasets.mending import mend_logiqa, mend_reclor
 
 
@@ -33,12 +33,12 @@ class Schema:
     has_index: bool = True
     """A first column with no name is a data frame's index."""
 
-    def config(self, given: FileLayout) -> FileLayout:
+    def config(self, given: FileConfig) -> FileConfig:
         """The settings that read the published files with no guessing."""
         [(label, meaning)] = self.usual.items()
         columns = Columns(self.context, self.question, list(self.options), label=label, id=self.id)
         labels: Any = "ignore" if given.labels == "ignore" else meaning
-        return FileLayout(columns=columns, labels=labels, prefixes="keep", html_entities=given.html_entities)
+        return FileConfig(columns=columns, labels=labels, prefixes="keep", html_entities=given.html_entities)
 
 
 _FROM0, _KEY = {"label": "from0"}, {"answerkey": "letter"}

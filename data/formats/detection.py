@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, TextIO
 
 from mcreason.common.errors import UserError
 from mcreason.data.columns.rows import MAX_LINE, MAX_PACKING, NOT_UNICODE, SMALL, BadRow, Line, Row, check_text
-from mcreason.data.config import FileLayout
+from mcreason.data.config import FileConfig
 from mcreason.data.formats.json_rows import json_rows
 from mcreason.data.formats.tables import EMPTY_ROW, csv_rows
 
@@ -26,7 +26,7 @@ _JSON = re.compile(r"""\s*+(\{\s*+($|["'}]|\w+:)|\[\s*+($|[\[\]{"]|\d+\s*,))""")
 _LOGIQA_LINES = 7
 
 
-def read_rows(path: Path, config: FileLayout, name: str) -> Iterator[Row]:
+def read_rows(path: Path, config: FileConfig, name: str) -> Iterator[Row]:
     """`name` is what messages call the file."""
     with _opened(path, name) as file:
         if file.peek(4).startswith(_ZIP):
@@ -91,7 +91,7 @@ class _Unpacked(gzip.GzipFile):
         return size
 
 
-def _text_rows(file: TextIO, config: FileLayout) -> Iterator[Row]:
+def _text_rows(file: TextIO, config: FileConfig) -> Iterator[Row]:
     raw = _numbered(file)
     number, text = first = next((line for line in raw if line[1].strip()), (0, ""))
     if _JSON.match(text) and "\0" not in text[:4]:

@@ -6,11 +6,11 @@ from pathlib import Path
 from mcreason.common.errors import UserError
 from mcreason.data.columns import names
 from mcreason.data.columns.rows import BadRow, Row
-from mcreason.data.config import FileLayout
+from mcreason.data.config import FileConfig
 from mcreason.data.formats.detection import read_lines, read_rows
 
 
-def labelled_rows(path: Path, config: FileLayout, name: str) -> Iterator[Row]:
+def labelled_rows(path: Path, config: FileConfig, name: str) -> Iterator[Row]:
     """The rows of `dev.jsonl`. One that has no label takes its line of `dev-labels.lst` or `.txt`, if that is there."""
     stem = Path(path.name.removesuffix(".gz")).stem
     beside = [file for suffix in ("lst", "txt") if (file := path.parent / f"{stem}-labels.{suffix}").is_file()]

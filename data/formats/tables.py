@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from mcreason.data.columns import names
 from mcreason.data.columns.rows import MAX_FIELDS, MAX_LINE, BadRow, Line, Row
 from mcreason.data.columns.values import is_empty, shown, whole_number
-from mcreason.data.config import ABSENT, Columns, FileLayout
+from mcreason.data.config import ABSENT, Columns, FileConfig
 
 MAX_TITLE_LINES = 20
 LONG_TITLE = 200
@@ -38,7 +38,7 @@ class Header(NamedTuple):
     """How many of those are no part of the header."""
 
 
-def csv_rows(lines: Iterator[Line], config: FileLayout) -> Iterator[Row]:
+def csv_rows(lines: Iterator[Line], config: FileConfig) -> Iterator[Row]:
     start: list[Line] = []
     size = 0
     for number, text in lines:
@@ -61,7 +61,7 @@ def best_delimiter(lines: list[Line], rank: Callable[[list[Cells]], Any]) -> str
     return max(_DELIMITERS, key=lambda delimiter: rank(first_rows(lines, delimiter)))
 
 
-def table_rows(cells: Iterable[Cells], config: FileLayout, format: Literal["csv", "sheet"]) -> Iterator[Row]:
+def table_rows(cells: Iterable[Cells], config: FileConfig, format: Literal["csv", "sheet"]) -> Iterator[Row]:
     filled = (row for row in cells if not all(map(is_empty, row[1])))
     header, start = _find_header(filled, config)
     if len(header.names) > MAX_FIELDS:
@@ -94,7 +94,7 @@ def table_rows(cells: Iterable[Cells], config: FileLayout, format: Literal["csv"
         yield Row(place, fields | shared, format, {written.get(key, key): cell for key, cell in fields.items()})
 
 
-def has_header(cells: Iterable[Cells], config: FileLayout) -> bool:
+def has_header(cells: Iterable[Cells], config: FileConfig) -> bool:
     """Whether a sheet is a table of questions."""
     filled = (row for row in cells if not all(map(is_empty, row[1])))
     start = list(islice(filled, LOOK_AHEAD))
@@ -139,7 +139,7 @@ def first_rows(lines: list[Line], delimiter: str) -> list[Cells]:
     return rows
 
 
-def _rank(rows: list[Cells], config: FileLayout) -> tuple[int, bool, int]:
+def _rank(rows: list[Cells], config: FileConfig) -> tuple[int, bool, int]:
     """How well a delimiter splits the first rows."""
     scores = [_score(_names(row), config.columns) for _, row in rows[: MAX_TITLE_LINES + 1] if config.header]
     return max(scores, default=0), _is_lettered(rows), min((len(row) for _, row in rows), default=0)
@@ -182,7 +182,7 @@ def _score(row: list[str], columns: Columns) -> int:
     return int(len(row) >= 3 and bool(asked or worded or (runs and names.among(row, names.LABEL))))
 
 
-def _find_header(rows: Iterator[Cells], config: FileLayout) -> tuple[Header, list[Cells]]:
+def _find_header(rows: Iterator[Cells], config: FileConfig) -> tuple[Header, list[Cells]]:
     """The header, and the rows that were read to find it."""
     start: list[Cells] = []
     scores = []

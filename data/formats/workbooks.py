@@ -20,7 +20,7 @@ from mcreason.common.errors import UserError
 from mcreason.data.columns.nesting import choose_lists
 from mcreason.data.columns.rows import MAX_FIELDS, MAX_PACKING, SMALL, BadRow, Row
 from mcreason.data.columns.values import SheetValue, Unreadable, text
-from mcreason.data.config import FileLayout
+from mcreason.data.config import FileConfig
 from mcreason.data.formats.tables import Cells, has_header, table_rows
 
 MAX_UNPACKED = 500_000_000
@@ -47,7 +47,7 @@ class _Marks(NamedTuple):
     uncomputed: set[tuple[int, int]]
 
 
-def workbook_rows(path: Path, config: FileLayout, name: str) -> Iterator[Row]:
+def workbook_rows(path: Path, config: FileConfig, name: str) -> Iterator[Row]:
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             _check_archive(archive, path.stat().st_size, name)
@@ -77,7 +77,7 @@ def _check_archive(archive: zipfile.ZipFile, packed: int, name: str) -> None:
         )
 
 
-def _chosen(book: Any, config: FileLayout, name: str) -> list[Any]:
+def _chosen(book: Any, config: FileConfig, name: str) -> list[Any]:
     sheets = book.worksheets
     for sheet in sheets:
         sheet.reset_dimensions()  # some programs write wrong ones, which would hide rows

@@ -9,7 +9,7 @@ import pytest
 
 import mcreason
 from mcreason.common.errors import UserError
-from mcreason.data.config import Columns, DataConfig, FileLayout
+from mcreason.data.config import Columns, DataConfig, FileConfig
 from mcreason.data.formats import detection
 from mcreason.data.sources import Source
 from mcreason.data.splits import sources_of
@@ -32,7 +32,7 @@ def write(tmp_path):
 
 @pytest.fixture
 def read(write):
-    return lambda content, **settings: list(Source(write(content), config=FileLayout(**settings)))
+    return lambda content, **settings: list(Source(write(content), config=FileConfig(**settings)))
 
 
 @pytest.fixture
@@ -141,7 +141,7 @@ def test_a_template_with_remarks_in_its_header(tmp_path):
     for row in [None, "My quiz"], header, fruit, [2, "Which floats?", "Anvil", "Coin", "Key", "Cork", 20, 4], [3]:
         book.active.append(row)
     book.save(path := tmp_path / "quiz.xlsx")
-    for config in FileLayout(), FileLayout(columns=Columns(question=header[1], options=options)):
+    for config in FileConfig(), FileConfig(columns=Columns(question=header[1], options=options)):
         assert [q.options[q.label] for q in Source(str(path), config=config)] == ["Plum", "Cork"]
 
 

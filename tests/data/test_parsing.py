@@ -8,7 +8,7 @@ from question_schemas import read_questions
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.columns import rows
-from mcreason.data.config import FileLayout
+from mcreason.data.config import FileConfig
 from mcreason.data.formats import json_rows
 from mcreason.data.sources import Source
 
@@ -278,7 +278,7 @@ def test_our_own_schema_is_taken_as_written(read, caplog):
     row = OWN | {"context": "", "question": " Why? ", "options": ["A. x ", "B. y"], "label": 0, "score": float("nan")}
     assert read(lines(row)) == [Question("1", "", " Why? ", ("A. x ", "B. y"), 0)]
     assert "data.prefixes=remove" in caplog.text
-    assert read(lines(row), config=FileLayout(prefixes="remove"))[0].options == ("x ", "y")
+    assert read(lines(row), config=FileConfig(prefixes="remove"))[0].options == ("x ", "y")
 
 
 @pytest.mark.parametrize("rest", [{"label": 1}, {"text": "Owls.", "answer": 1}])

@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.question import Question
-from mcreason.data.config import Columns, FileLayout
+from mcreason.data.config import Columns, FileConfig
 from mcreason.data.formats import pipes
 from mcreason.data.sources import Source
 from support import command, json_lines
@@ -77,8 +77,8 @@ def test_a_named_data_set_ignores_the_schema(tmp_path, monkeypatch):
     path.write_text(json.dumps([{"question": "Who?", "answers": ["x", "y"], "label": 1, "id_string": "val_0"}]))
     for name in "reclor:dev", "logic:dev":
         plain = list(Source(name, 5))
-        assert list(Source(name, 5, config=FileLayout(columns=Columns(question="Frage"), labels="from1"))) == plain
-        assert list(Source(name, 5, config=FileLayout(labels="ignore"))) == [replace(q, label=None) for q in plain]
+        assert list(Source(name, 5, config=FileConfig(columns=Columns(question="Frage"), labels="from1"))) == plain
+        assert list(Source(name, 5, config=FileConfig(labels="ignore"))) == [replace(q, label=None) for q in plain]
 
 
 def test_a_folder_laid_out_as_a_hub_repository(tmp_path, monkeypatch):
@@ -208,7 +208,7 @@ def test_labels_in_a_file_beside_the_questions(tmp_path, row, labels, expected):
         write_all(tmp_path, {"dev-labels.lst": wrong})
         with pytest.raises(UserError, match="dev-labels.lst has (more|fewer) labels than .*dev.jsonl has rows"):
             list(Source(str(tmp_path)))
-    assert len(list(Source(str(tmp_path), config=FileLayout(labels="ignore")))) == 2
+    assert len(list(Source(str(tmp_path), config=FileConfig(labels="ignore")))) == 2
     write_all(tmp_path, {"dev-labels.lst": "0\n7\n"})
     with pytest.raises(UserError, match=r"dev.jsonl, line 2 \(with its label in dev-labels.lst\): the label '7'"):
         list(Source(str(tmp_path)))
@@ -220,7 +220,7 @@ def test_our_own_files_are_read_exactly(tmp_path):
     (path := tmp_path / "evidence.jsonl").write_text(line)
     assert list(Source(str(path), strict=True)) == [question]
     assert list(Source(str(path), strict=True, evidence=False)) == [question.without_evidence()]
-    assert list(Source(str(path), config=FileLayout(prefixes="keep"))) == [replace(question, id="1")]
+    assert list(Source(str(path), config=FileConfig(prefixes="keep"))) == [replace(question, id="1")]
     for bad in line[:-9], line.replace('"label": 2', '"label": "2"'), line.replace('"label": 2', '"label": 3'):
         path.write_text(line + bad)
         with pytest.raises(DamagedFile, match="evidence.jsonl.* line 2"):

@@ -5,7 +5,6 @@ import logging
 import os
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write
-from mcreason.data.config import FileLayout
 from mcreason.training.config.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -211,15 +209,6 @@ def _names(value: Any) -> set[str]:
 def shipped_name(written: Mapping[str, Any]) -> str | None:
     """The shipped recipe that says just this. By path or as a copy, it is still not the user's own settings."""
     return next((name for name, path in shipped("recipes").items() if read_settings(path) == written), None)
-
-
-def load_layout(overrides: Mapping[str, Any]) -> FileLayout:
-    """For a command that reads one file, from the `data.*` keys that say how."""
-    given = flatten(overrides)
-    known = [f"data.{key}" for key in flatten(asdict(FileLayout()))]
-    if unknown := sorted(given.keys() - set(known)):
-        raise UserError(f"unknown key {unknown[0]}; those that say how to read a file are {', '.join(known)}")
-    return from_flat(given).data
 
 
 def _pass_to_stages(settings: dict[str, Any], by_user: Mapping[str, Any]) -> None:

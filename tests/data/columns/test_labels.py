@@ -5,7 +5,7 @@ import pytest
 from mcreason.common.errors import UserError
 from mcreason.data.columns.labels import LOOK_AHEAD
 from mcreason.data.columns.rows import Row
-from mcreason.data.config import Columns, FileLayout
+from mcreason.data.config import Columns, FileConfig
 from mcreason.data.parsing import FileParser, questions_from
 
 WORDS, NUMBERS, LETTERS = ["red", "green", "blue"], ["2", "1", "3"], ["B", "A", "C"]
@@ -16,7 +16,7 @@ def rows(labels, options=WORDS):
 
 
 def labels_of(given, **settings):
-    return [question.label for question in questions_from(given, FileLayout(**settings))]
+    return [question.label for question in questions_from(given, FileConfig(**settings))]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_labels_are_decided_once_and_from_no_more_rows_than_it_takes():
             read.append(number)
             yield Row(f"row {number}", rows([number % 3])[0], "record")
 
-    parser = FileParser("rows", endless, FileLayout())
+    parser = FileParser("rows", endless, FileConfig())
     assert [question.label for question in islice(parser.questions(), 3)] == [0, 1, 2]
     assert len(read) == LOOK_AHEAD + 3
     next(parser.questions())

@@ -7,7 +7,7 @@ from question_schemas import read_questions
 
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
-from mcreason.data.config import FileLayout
+from mcreason.data.config import FileConfig
 from mcreason.data.parsing import questions_from
 
 ASKED = {"question": "Which?"}
@@ -18,7 +18,7 @@ EXAMPLE = {"question": "An example?", "choices": ["v", "w"], "answer": "A"}
 def read(tmp_path):
     def read(content, **settings):
         (path := tmp_path / "questions").write_text(content if isinstance(content, str) else json.dumps(content))
-        return list(read_questions(path, FileLayout(**settings)))
+        return list(read_questions(path, FileConfig(**settings)))
 
     return read
 
@@ -91,7 +91,7 @@ def test_initials_out_of_order_are_ambiguous():
     with pytest.raises(UserError, match="row 1: .*data.prefixes=remove or data.prefixes=keep"):
         next(questions_from(rows))
     for prefixes, gold in ("keep", "B. subtilis"), ("remove", "niger"):
-        [question] = questions_from(rows, FileLayout(prefixes=prefixes))
+        [question] = questions_from(rows, FileConfig(prefixes=prefixes))
         assert question.options[question.label] == gold
 
 

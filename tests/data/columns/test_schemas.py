@@ -10,7 +10,7 @@ from question_schemas import FORMATS, SCHEMAS, frame, gold, keyed, letter, lines
 
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
-from mcreason.data.config import Columns, FileLayout
+from mcreason.data.config import Columns, FileConfig
 from mcreason.data.formats import json_rows
 from mcreason.data.parsing import questions_from
 
@@ -35,7 +35,7 @@ def read(tmp_path):
     def read(content, **settings):
         path = tmp_path / "questions"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return list(read_questions(path, FileLayout(**settings)))
+        return list(read_questions(path, FileConfig(**settings)))
 
     return read
 
@@ -48,7 +48,7 @@ def test_a_schema_reads_the_same_in_every_format(read, caplog, schema):
         assert not caplog.records, name
     assert list(questions_from(iter(rows))) == RAGGED
     assert list(questions_from(frame(rows).to_dict("records"))) == RAGGED
-    assert list(questions_from(iter(rows), FileLayout(labels="ignore"))) == [replace(q, label=None) for q in RAGGED]
+    assert list(questions_from(iter(rows), FileConfig(labels="ignore"))) == [replace(q, label=None) for q in RAGGED]
 
 
 def bare(q):

@@ -10,7 +10,7 @@ import pytest
 from question_schemas import read_questions
 
 from mcreason.data.columns.schemas import SCHEMAS
-from mcreason.data.config import FileLayout
+from mcreason.data.config import FileConfig
 from mcreason.data.datasets.catalog import DATA_SETS
 from mcreason.data.formats.detection import read_rows
 from mcreason.data.parsing import FileParser
@@ -66,7 +66,7 @@ def test_count_and_gold_options(public_data, caplog, file):
 def test_the_declared_schema_reads_what_the_path_does(public_data, caplog, file):
     path = public_data / file
     declared = FileParser(
-        file, partial(read_rows, path, name=file), FileLayout(), SCHEMAS[path.parent.name]
+        file, partial(read_rows, path, name=file), FileConfig(), SCHEMAS[path.parent.name]
     ).questions()
     assert [(q, q.fields) for q in declared] == [(q, q.fields) for q in read_questions(path)]
     assert not caplog.records

@@ -6,7 +6,7 @@ import pytest
 from question_schemas import read_questions
 
 from mcreason.common.errors import UserError
-from mcreason.data.config import FileLayout
+from mcreason.data.config import FileConfig
 
 HEADER = ["Passage", "Question", "A", "B", "Answer"]
 
@@ -30,7 +30,7 @@ def path(tmp_path):
 def read(path):
     def read(book, **settings):
         book.save(path)
-        return list(read_questions(path, FileLayout(**settings)))
+        return list(read_questions(path, FileConfig(**settings)))
 
     return read
 
