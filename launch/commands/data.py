@@ -2,14 +2,9 @@
 
 import json
 from argparse import Namespace
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from mcreason.launch.flags import add_command, add_file, open_file, print_json
-
-if TYPE_CHECKING:
-    from mcreason.data.parsing import Entry
-
-OWN_KEYS = ("id", "context", "question", "options", "label", "evidence")
 
 
 def add_to(top: Any) -> None:
@@ -29,23 +24,10 @@ def add_to(top: Any) -> None:
 
 def show(options: Namespace, results: TextIO) -> None:
     """Print a file's questions as mcreason reads them, as JSON Lines."""
-    for entry in open_file(options, options.mend).entries():
-        row = entry.question.to_json() | (_other_columns(entry) if options.keep_columns else {})
+    from mcreason.data.show import json_rows
+
+    for row in json_rows(open_file(options, options.mend), options.keep_columns):
         print(json.dumps(row, default=str), file=results)
-
-
-def _other_columns(entry: "Entry") -> dict[str, Any]:
-    """The filled ones, under the user's headers. One that has a name of ours gets `original` in front."""
-    from mcreason.data.columns.values import is_empty
-
-    headers = {" ".join(str(header).lower().split()): header for header in entry.cells}
-    columns = {name: values[0] if len(values) == 1 else values for name, values in entry.question.fields.items()}
-    columns |= {name: entry.cells[headers[name]] for name in (*columns, *entry.other) if name in headers}
-    return {
-        f"original {headers.get(name, name)}" if name in OWN_KEYS else headers.get(name, name): value
-        for name, value in columns.items()
-        if not is_empty(value)
-    }
 
 
 def check(options: Namespace, results: TextIO) -> None:

@@ -2,7 +2,6 @@
 
 import difflib
 import logging
-import os
 import shlex
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
@@ -10,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write
+from mcreason.common.settings import flatten, parse_words, validate
 from mcreason.training.config.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
 CONFIGS = Path(str(files("mcreason.configs")))
 MAX_YAML_BYTES = 1_000_000
-MAX_DEPTH = 8
 _RECIPE = TypeAdapter(Recipe)
 
 
@@ -48,16 +47,6 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested keys as dotted ones."""
-    if prefix.count(".") > MAX_DEPTH:
-        raise UserError(f"{prefix} is nested more than {MAX_DEPTH} deep")
-    flat = {}
-    for key, value in tree.items():
-        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value})
-    return flat
-
-
 def to_tree(recipe: Recipe) -> dict[str, Any]:
     return _RECIPE.dump_python(recipe, mode="json")
 
@@ -83,20 +72,7 @@ _DATA_SUFFIXES = {".xlsx", ".xlsm", ".xls", ".ods", ".csv", ".tsv", ".jsonl", ".
 
 
 def parse_overrides(words: Iterable[str]) -> dict[str, Any]:
-    """Values stay text, for the key's type to interpret, except lists and `null`."""
-    overrides: dict[str, Any] = {}
-    for word in words:
-        key, equals, text = word.partition("=")
-        if not equals:
-            raise UserError(f"expected KEY=VALUE, such as train.lr=1e-5, but got {word!r}")
-        bracketed = text.startswith("[") and text.endswith("]") and not os.path.exists(text)
-        if key in _ONE_OR_MANY and bracketed:
-            overrides[key] = [item.strip(" '\"") for item in text[1:-1].split(",") if item.strip()]
-        elif isinstance(DEFAULTS.get(key), list):
-            overrides[key] = [item.strip(" '\"") for item in text.strip("[]() ").split(",") if item.strip()]
-        else:
-            overrides[key] = None if text.lower() in ("null", "none", "") else text
-    return overrides
+    return parse_words(words, DEFAULTS, one_or_many=_ONE_OR_MANY)
 
 
 def check_keys(keys: Iterable[str], where: str) -> None:
@@ -228,21 +204,4 @@ def _pass_to_stages(settings: dict[str, Any], by_user: Mapping[str, Any]) -> Non
 
 
 def from_flat(settings: Mapping[str, Any]) -> Recipe:
-    tree: dict[str, Any] = {}
-    for key, value in settings.items():
-        *sections, last = key.split(".")
-        node = tree
-        for section in sections:
-            node = node.setdefault(section, {})
-        node[last] = list(map(_plain, value)) if isinstance(value, list | tuple) else _plain(value)
-    try:
-        return _RECIPE.validate_python(tree)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))
-        key = max((key for key in DEFAULTS if place.startswith(key)), key=len, default=place)
-        raise UserError(f"{key} cannot be {str(problem['input'])[:80]!r}: {problem['msg'].lower()}") from error
-
-
-def _plain(value: Any) -> Any:
-    return str(value) if isinstance(value, Path) else value
+    return validate(_RECIPE, settings, DEFAULTS)
