@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.functional import cross_entropy, linear
 from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForCausalLM
 
@@ -25,6 +25,7 @@ from mcreason.inference.batching import (
 )
 from mcreason.inference.prefix_tree import PrefixTree, Request, build_trees, padded
 from mcreason.modeling.backbones.pretrained import load_model
+from mcreason.modeling.kernels.linear import linear, onednn_is_faster
 
 MAX_LENGTH = 8192
 """Tokens in a prompt with its option, if the model takes that many. A mask's memory grows with the square."""
@@ -39,19 +40,11 @@ SHARE_PREFIXES = (
 """The model types known to go by the given positions and mask alone. ALiBi and recurrent layers do not."""
 
 
-class _OneDNNLinear(TorchFunctionMode):
-    """For this thread, `linear` goes to oneDNN. torch sends fp32 to MKL, which is half as fast on AMD's processors."""
-
-    @staticmethod
-    def suits(device: torch.device, dtype: torch.dtype) -> bool:
-        on_x86 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        return on_x86 and dtype == torch.float32 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+class _FastestLinear(TorchFunctionMode):
+    """For this thread, a stock model's linear layers go through `kernels.linear`."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is linear and not kwargs and args[0].dim() > 1 and args[0].numel():
-            inputs, weight, bias = (*args, None)[:3]
-            return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-        return function(*args, **(kwargs or {}))
+        return linear(*args) if function is F.linear and not kwargs else function(*args, **(kwargs or {}))
 
 
 class LanguageModel:
@@ -95,7 +88,7 @@ class LanguageModel:
         @torch.no_grad()
         def work(batch: list[int]) -> list[dict[int, float]]:
             chosen = [trees[index] for index in batch]
-            with _OneDNNLinear() if _OneDNNLinear.suits(self.group.device, self.dtype) else nullcontext():
+            with _FastestLinear() if onednn_is_faster() else nullcontext():
                 terms = iter(score(chosen).tolist())
             sums: list[dict[int, float]] = [{} for _ in chosen]
             for tree, totals in zip(chosen, sums, strict=True):
@@ -143,7 +136,7 @@ class LanguageModel:
         terms = []
         for part in torch.tensor(places, device=states.device).split(max(1, LOGITS_AT_ONCE // self.config.vocab_size)):
             rows, nodes, tokens = part.unbind(1)
-            terms.append(-cross_entropy(to_logits(states[rows, nodes]).float(), tokens, reduction="none"))
+            terms.append(-F.cross_entropy(to_logits(states[rows, nodes]).float(), tokens, reduction="none"))
         return torch.cat(terms)
 
 

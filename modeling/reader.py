@@ -103,7 +103,7 @@ class Reader(nn.Module):
 
     def scores(self, batch: Batch) -> Tensor:
         """[Q, most options], -inf for the options that a question lacks."""
-        tokens = self.encoder(batch)
+        tokens = self.encoder(batch, self.head.reads_pooled_only)
         scores = self.head(tokens, batch)
         if self.entailment:
             scores = self.head.get_submodule("entailment_gate")(self.entailment(tokens, batch), scores, batch)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from mcreason.modeling.config import LoRAConfig
+from mcreason.modeling.kernels.linear import project
 
 _ADAPTER = "default"
 
@@ -50,7 +51,7 @@ def add_lora(model: nn.Module, config: LoRAConfig, lowest: int) -> None:
 def _adapted(module: Any, inputs: Tensor) -> Tensor:
     """peft's forward pass, added up in place. Its own makes three more tensors of the output's size."""
     rows = inputs.flatten(0, -2)
-    outputs = module.base_layer(rows)
+    outputs = project(module.base_layer, rows)
     up = module.lora_B[_ADAPTER].weight.to(outputs.dtype)  # autocast leaves in-place operations alone
     outputs.addmm_(module.lora_A[_ADAPTER](rows), up.T, alpha=module.scaling[_ADAPTER])
     return outputs.unflatten(0, inputs.shape[:-1])

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mcreason.common.errors import UserError
 from mcreason.modeling.backbones import packed
-from mcreason.modeling.backbones.family import Family
+from mcreason.modeling.backbones.family import Family, PackedFamily
 from mcreason.modeling.inputs.batch import Batch
 from mcreason.modeling.inputs.features import Segment
 from mcreason.modeling.inputs.sharing import Packing
@@ -30,10 +30,10 @@ class Encoder(nn.Module):
         self.checkpointing = False
         self.attention: str | None = None
         """The fast path's attention backend. Without one, it is the device's plain one."""
-        obstacle = family.unsupported(model.config) if isinstance(family, packed.PackedFamily) else None
+        obstacle = family.unsupported(model.config) if isinstance(family, PackedFamily) else None
         if fast and obstacle:
             log.info("Using the stock encoder, as the fast one does not cover this backbone: %s", obstacle)
-        self.fast = fast and isinstance(family, packed.PackedFamily) and not obstacle
+        self.fast = fast and isinstance(family, PackedFamily) and not obstacle
 
     def checkpoint_layers(self) -> None:
         """Recompute each layer in the backward pass instead of keeping its activations."""
@@ -41,7 +41,8 @@ class Encoder(nn.Module):
         if not self.fast:
             self.family.checkpoint_layers(self.model)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Batch, pooled_only: bool = False) -> Tensor:
+        """With `pooled_only`, all vectors but those of `batch.pooled` may be left as zeros."""
         packing, device = batch.packing, batch.input_ids.device
         inputs = {"input_ids": batch.input_ids}
         if getattr(self.model.config, "type_vocab_size", 0) > 1:
@@ -52,16 +53,21 @@ class Encoder(nn.Module):
 
         sources = packing.sources.to(device, non_blocking=True)
         inputs = {name: ids.flatten().index_select(0, sources) for name, ids in inputs.items()}
-        hidden = self._fast(inputs, packing) if self.fast else self._stock_shared(inputs, packing)  # [T, H]
-        real = sources
-        if packing.copies is not None:
-            hidden = hidden.index_select(0, packing.copies.to(device, non_blocking=True))
-            real = packing.real.to(device, non_blocking=True)
+        if pooled_only and self.fast:
+            first = torch.tensor([0, *batch.lengths[:-1]]).cumsum(0)  # the fast encoder's models pool the first token
+            rows = first if packing.copies is None else packing.copies[first]
+            hidden, real = self._fast(inputs, packing, rows.to(device, non_blocking=True)), batch.pooled_tokens
+        else:
+            hidden = self._fast(inputs, packing) if self.fast else self._stock_shared(inputs, packing)  # [T, H]
+            real = sources
+            if packing.copies is not None:
+                hidden = hidden.index_select(0, packing.copies.to(device, non_blocking=True))
+                real = packing.real.to(device, non_blocking=True)
         padded = hidden.new_zeros(batch.input_ids.numel(), hidden.shape[1]).index_copy_(0, real, hidden)
         return padded.unflatten(0, batch.input_ids.shape)
 
-    def _fast(self, inputs: dict[str, Tensor], packing: Packing) -> Tensor:
-        assert isinstance(self.family, packed.PackedFamily)
+    def _fast(self, inputs: dict[str, Tensor], packing: Packing, rows: Tensor | None = None) -> Tensor:
+        assert isinstance(self.family, PackedFamily)
         ids = inputs["input_ids"]
         return packed.encode(
             self.model,
@@ -71,6 +77,7 @@ class Encoder(nn.Module):
             TokenLayout(packing.lengths, ids.device, packing.positions, packing.owners),
             attention=self.attention or ("cpu" if ids.device.type == "cpu" else "sdpa"),
             checkpointing=self.checkpointing,
+            rows=rows,
         )
 
     def _stock_shared(self, inputs: dict[str, Tensor], packing: Packing) -> Tensor:

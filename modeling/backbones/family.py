@@ -4,8 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import layer_norm
 
 from mcreason.modeling.inputs.template import Template
+from mcreason.modeling.kernels.layout import TokenLayout
+from mcreason.modeling.kernels.linear import compute_dtype, project
+from mcreason.modeling.kernels.relative import Distances
 
 
 class Family:
@@ -62,6 +66,53 @@ class Family:
         """The same under explicit positions [S, L], counted from 0, and a mask [S, L, L] of what each token sees."""
         position_ids = positions + self.first_position(model.config)
         return model(**inputs, position_ids=position_ids, attention_mask=mask_bias(visible, model)).last_hidden_state
+
+
+class PackedFamily(Family):
+    """An encoder built like BERT, which the fast encoder can run. A subclass says where its kind differs."""
+
+    def unsupported(self, config: Any) -> str | None:
+        """Why the fast encoder cannot run a model with this transformers config, if so."""
+        return None
+
+    def position_ids(self, model: Any, input_ids: Tensor, layout: TokenLayout) -> Tensor:
+        """[T] rows of the absolute position embeddings."""
+        return layout.send(layout.positions + self.first_position(model.config))
+
+    def projections(self, attention: Any) -> tuple[Any, ...]:
+        """The modules that give queries, keys and values."""
+        return attention.query, attention.key, attention.value
+
+    def projection_biases(self, attention: Any) -> list[Tensor]:
+        return [projection.bias for projection in self.projections(attention)]
+
+    def project(self, attention: Any, hidden: Tensor) -> tuple[Tensor, ...]:
+        """[T, H] to queries, keys and values, each [T, A, D]."""
+        hidden = hidden.to(compute_dtype(hidden))  # or each projection would make and keep its own copy
+        heads = attention.num_attention_heads
+        return tuple(project(module, hidden).unflatten(1, (heads, -1)) for module in self.projections(attention))
+
+    def distances(self, model: Any, width: int) -> Distances | None:
+        """The embeddings of relative positions, if the model has them."""
+        return None
+
+    def position_projections(self, attention: Any) -> tuple[Any, Any]:
+        """The modules that turn `distances` into keys and into queries."""
+        raise NotImplementedError
+
+    def epsilon(self, norm: Any) -> float:
+        return float(norm.eps)
+
+    def normalize(self, norm: Any, hidden: Tensor) -> Tensor:
+        """DeBERTa 1 spells its layer norm out in many operations; torch's single one computes the same."""
+        return layer_norm(hidden, norm.weight.shape, norm.weight, norm.bias, self.epsilon(norm))
+
+    def convolves(self, model: Any) -> bool:
+        """Whether the first layer's output goes through `convolve`, with the embeddings."""
+        return False
+
+    def convolve(self, model: Any, embedded: Tensor, hidden: Tensor, layout: TokenLayout) -> Tensor:
+        raise NotImplementedError
 
 
 def mask_bias(visible: Tensor, model: Any) -> Tensor:

@@ -5,12 +5,14 @@ from typing import Any
 from torch import Tensor
 from transformers.activations import GELUActivation
 
-from mcreason.modeling.backbones.packed import Layers, PackedFamily, State, compute_dtype, is_bare
+from mcreason.modeling.backbones.family import PackedFamily
+from mcreason.modeling.backbones.layers import Layers, State
 from mcreason.modeling.kernels.dropout import rate
 from mcreason.modeling.kernels.fused.layer import LayerSettings, LayerWeights, fused_layer
 from mcreason.modeling.kernels.fused.norm import add_and_normalize
 from mcreason.modeling.kernels.fused.self_attention import FusedAttention
 from mcreason.modeling.kernels.layout import TokenLayout
+from mcreason.modeling.kernels.linear import compute_dtype, is_bare
 from mcreason.modeling.kernels.relative import Distances
 
 
@@ -29,7 +31,7 @@ class FusedLayers(Layers):
     def leave(self, state: State) -> Tensor:
         return state[0].to(self.output_dtype)
 
-    def __call__(self, layer: Any, *state: Tensor) -> State:
+    def __call__(self, layer: Any, *state: Tensor, rows: Tensor | None = None) -> State:
         family, distances = self.family, self.distances
         attention, mixing, intermediate, output = (
             layer.attention.self,
@@ -40,8 +42,8 @@ class FusedLayers(Layers):
         to_qkv, mix, up, down = family.projections(attention), mixing.dense, intermediate.dense, output.dense
         to_tables = () if distances is None else family.position_projections(attention)
         bare = all(map(is_bare, (*to_qkv, mix, up, down, *to_tables)))
-        if not bare or type(intermediate.intermediate_act_fn) is not GELUActivation:
-            return super().__call__(layer, *state)
+        if rows is not None or not bare or type(intermediate.intermediate_act_fn) is not GELUActivation:
+            return super().__call__(layer, *state, rows=rows)
         weights = LayerWeights(
             qkv=[module.weight for module in to_qkv],
             qkv_bias=family.projection_biases(attention),
@@ -53,9 +55,9 @@ class FusedLayers(Layers):
             tables_bias=[self._bias(module) for module in to_tables],
         )
         if self.attention is None:
-            heads, rows = attention.num_attention_heads, None if distances is None else distances.rows
+            heads, table_rows = attention.num_attention_heads, None if distances is None else distances.rows
             size, by_head = mix.in_features // heads, len(to_qkv) == 1
-            self.attention = FusedAttention(self.layout, rows, self.dtype, heads, size, by_head, self.scale(size))
+            self.attention = FusedAttention(self.layout, table_rows, self.dtype, heads, size, by_head, self.scale(size))
         first, second = mixing.LayerNorm, output.LayerNorm
         settings = LayerSettings(
             self.attention,
@@ -71,7 +73,7 @@ class FusedLayers(Layers):
     def _bias(self, module: Any) -> Tensor:
         return module.weight.new_zeros(module.out_features) if module.bias is None else module.bias
 
-    def add_and_normalize(self, output: Any, hidden: Tensor, residual: Tensor) -> State:
+    def add_and_normalize(self, output: Any, hidden: Tensor, residual: Tensor, rows: Tensor | None) -> State:
         norm = output.LayerNorm
         epsilon = self.family.epsilon(norm)
         return add_and_normalize(output.dense(hidden), residual, norm.weight, norm.bias, epsilon, rate(output.dropout))

@@ -28,6 +28,8 @@ class Head(nn.Module):
     """The template of the explanation page that shows what this head's taps saw."""
     reads_option_edges = False
     """Have `Batch.option_edges` made."""
+    reads_pooled_only = False
+    """The head reads only `batch.pooled(tokens)`, so the encoder's last layer may skip the other tokens."""
 
     def __init__(self, width: int, config: ModelConfig) -> None:
         """`width` is that of the token vectors, and `config` holds the `model.*` settings."""

@@ -1,5 +1,7 @@
 """CEGI's reader (section 4.2 of its paper): co-matching, phrases by convolution, and a capsule for each option."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -20,8 +22,27 @@ def segment_mask(segments: Tensor) -> Tensor:
     return torch.stack([segments == segment for segment in MATCHED_WITH], 1)
 
 
+class Windows(NamedTuple):
+    """The tokens of passage, question and option, in windows of four. Each segment starts a new window."""
+
+    tokens: Tensor  # [S, 4W]: each place's token in its sequence
+    filled: Tensor  # [S, 4W]: False for the places that a segment's last window has to spare
+    counts: Tensor  # [S, 3]: each segment's windows
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Windows":
+        member = segment_mask(batch.segments)  # [S, 3, L]
+        counts = (member.sum(-1) + WINDOW - 1) // WINDOW
+        places = WINDOW * (counts.cumsum(1) - counts)[..., None] + member.cumsum(-1) - 1
+        size = WINDOW * ((batch.longest_without_evidence + 3 * (WINDOW - 1)) // WINDOW)
+        places = torch.where(member.any(1), (places * member).sum(1), size)  # others go to a place that is dropped
+        numbers = torch.arange(places.shape[1], device=places.device).expand_as(places)
+        tokens = places.new_full((len(places), size + 1), -1).scatter(1, places, numbers)[:, :size]
+        return cls(tokens.clamp(min=0), tokens >= 0, counts)
+
+
 class CoMatching(nn.Module):
-    """Eq. 4 to 7, tokens [S, L, H] to [S, L, 3H]. A token meets three other segments, which makes the nine pairs."""
+    """Eq. 4 to 7, tokens [S, L, H] to [S, 4W, 3H]. A token meets three other segments, which makes the nine pairs."""
 
     def __init__(self, width: int, limit: float | None) -> None:
         super().__init__()
@@ -34,18 +55,21 @@ class CoMatching(nn.Module):
         partners = [MATCHED_WITH.get(segment, (-1, -1, -1)) for segment in Segment]
         self.register_buffer("partners", torch.tensor(partners), persistent=False)
 
-    def forward(self, tokens: Tensor, segments: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, segments: Tensor, windows: Windows) -> Tensor:
         tokens = tokens.clamp(-self.limit, self.limit)
-        logits = self.bilinear(tokens) @ tokens.transpose(1, 2)  # [S, L, L]
-        visible = self.partners[segments][..., None] == segments[:, None, None]  # [S, L, 3, L]
+        own = tokens.gather(1, windows.tokens[..., None].expand(-1, -1, tokens.shape[2]))  # [S, 4W, H]
+        logits = self.bilinear(own) @ tokens.transpose(1, 2)  # [S, 4W, L]
+        partners = self.partners[segments.gather(1, windows.tokens)]
+        visible = partners[..., None] == segments[:, None, None]  # [S, 4W, 3, L]
         attention = masked_softmax(logits[:, :, None], visible).to(tokens.dtype)  # Eq. 4
-        gathered = (attention.flatten(1, 2) @ tokens).unflatten(1, (-1, 3))  # Eq. 5: [S, L, 3, H]
-        own = tokens[:, :, None]
-        return F.relu(self.match(torch.cat([gathered - own, gathered * own], -1))).flatten(2)  # Eq. 6 and 7
+        gathered = (attention.flatten(1, 2) @ tokens).unflatten(1, (-1, 3))  # Eq. 5: [S, 4W, 3, H]
+        own = own[:, :, None]
+        matched = F.relu(self.match(torch.cat([gathered - own, gathered * own], -1))).flatten(2)  # Eq. 6 and 7
+        return matched * windows.filled[..., None].to(matched.dtype)
 
 
 class Phrases(nn.Module):
-    """R1 and R2 over windows of four tokens. Each segment starts a new window, and its last is filled with zeros."""
+    """R1 and R2 over windows of four tokens. Both take the matched tokens [S, 4W, D], with zeros in spare places."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -53,37 +77,33 @@ class Phrases(nn.Module):
         self.pairs = nn.Linear(2 * width, width)
         self.fours = nn.Linear(WINDOW * width, width)
 
-    def forward(self, matched: Tensor, segments: Tensor) -> tuple[Tensor, Tensor]:
-        """[S, L, D] to phrases [S, W, 2, D], and the number of windows [S, 3] that each segment has, in order."""
-        sequences, length, width = matched.shape
-        member = segment_mask(segments)  # [S, 3, L]
-        counts = (member.sum(-1) + WINDOW - 1) // WINDOW
-        places = WINDOW * (counts.cumsum(1) - counts)[..., None] + member.cumsum(-1) - 1
-        size = WINDOW * (length // WINDOW + 3)
-        used = member.any(1)
-        places = torch.where(used, (places * member).sum(1), size)  # other tokens go to a spare place, then dropped
-        aligned = matched.new_zeros(sequences, size + 1, width)
-        aligned = aligned.scatter(1, places[..., None].expand_as(matched), matched)[:, :size]
-        filled = used.new_zeros(sequences, size + 1).scatter(1, places, used)[:, :size]
+    def r1(self, matched: Tensor, windows: Windows) -> Tensor:
+        """Return the larger of each window's two pairs, [S, W, D]."""
+        first, second = self.pairs(matched.reshape(len(matched), -1, 2, self.pairs.in_features)).unbind(2)
+        return torch.where(windows.filled[:, 2::WINDOW, None], torch.maximum(first, second), first)
 
-        pairs = self.pairs(aligned.reshape(sequences, -1, 2, 2 * width))  # [S, W, 2, D]
-        has_second_pair = filled[:, 2::WINDOW, None]
-        r1 = torch.where(has_second_pair, torch.maximum(pairs[:, :, 0], pairs[:, :, 1]), pairs[:, :, 0])
-        r2 = self.fours(aligned.reshape(sequences, -1, WINDOW * width))
-        return torch.stack([r1, r2], 2), counts
+    def r2(self, matched: Tensor, slots: Tensor | None = None) -> Tensor:
+        """Return a phrase for each window, [S, W, D], or their means under `slot_weights`.
+
+        R2 is linear, so the windows are pooled first, and far fewer vectors go through it.
+        """
+        joined = matched.reshape(len(matched), -1, self.fours.in_features)
+        if slots is None:
+            return self.fours(joined)
+        return self.fours(slots @ joined) * slots.any(2, keepdim=True)
 
 
-def pool_to_slots(phrases: Tensor, counts: Tensor, slots: int) -> Tensor:
-    """[S, W, 2, D] to [S, 3 * slots * 2, D]: the means of equal stretches of each segment, zero if it is empty.
+def slot_weights(windows: Windows, slots: int) -> Tensor:
+    """Return [S, 3 * slots, W]: the weights of the means of equal stretches of each segment, zero if it is empty.
 
     Every option then has the same columns, so a long one has no tail that wins its routing for lack of a rival.
     """
+    counts = windows.counts
     steps = torch.arange(slots + 1, device=counts.device) / slots
     bounds = ((counts.cumsum(1) - counts)[..., None] + counts[..., None] * steps)[..., None]  # [S, 3, slots + 1, 1]
-    windows = torch.arange(phrases.shape[1], device=counts.device)
-    overlap = (torch.minimum(bounds[:, :, 1:], windows + 1) - torch.maximum(bounds[:, :, :-1], windows)).clamp(min=0)
-    weights = (overlap * slots / counts.clamp(min=1)[..., None, None]).flatten(1, 2)  # [S, 3 * slots, W]
-    return (weights.to(phrases.dtype) @ phrases.flatten(2)).view(len(phrases), -1, phrases.shape[-1])
+    starts = torch.arange(windows.tokens.shape[1] // WINDOW, device=counts.device)
+    overlap = (torch.minimum(bounds[:, :, 1:], starts + 1) - torch.maximum(bounds[:, :, :-1], starts)).clamp(min=0)
+    return (overlap * slots / counts.clamp(min=1)[..., None, None]).flatten(1, 2)
 
 
 def squash(vectors: Tensor) -> Tensor:
@@ -135,8 +155,11 @@ class CapsuleHead(CEGIHead):
         self.couplings, self.lengths = Tap(), Tap()
 
     def forward(self, tokens: Tensor, batch: Batch) -> Tensor:
-        phrases, counts = self.phrases(self.matching(tokens, batch.segments), batch.segments)
-        votes = self.vote(self.dropout(pool_to_slots(phrases, counts, self.config.slots))).float()
+        windows = Windows.of(batch)
+        matched = self.matching(tokens, batch.segments, windows)
+        slots = slot_weights(windows, self.config.slots).to(matched.dtype)
+        columns = torch.stack([slots @ self.phrases.r1(matched, windows), self.phrases.r2(matched, slots)], 2)
+        votes = self.vote(self.dropout(columns.flatten(1, 2))).float()
         capsules = route(votes[batch.option_rows], batch.option_mask, self.config.routing_iterations, self.couplings)
         lengths = self.lengths(torch.linalg.vector_norm(capsules, dim=-1))
         return (lengths + 1e-12).log().masked_fill(~batch.option_mask, -torch.inf)
@@ -161,8 +184,9 @@ class MaxPoolingHead(CEGIHead):
         self.score = mlp(3 * width, width, config.dropout)
 
     def forward(self, tokens: Tensor, batch: Batch) -> Tensor:
-        phrases, counts = self.phrases(self.matching(tokens, batch.segments), batch.segments)
-        windows = torch.arange(phrases.shape[1], device=counts.device)
-        unused = windows >= counts.sum(1, keepdim=True).clamp(min=1)  # [S, W]
+        windows = Windows.of(batch)
+        matched = self.matching(tokens, batch.segments, windows)
+        phrases = torch.stack([self.phrases.r1(matched, windows), self.phrases.r2(matched)], 2)  # [S, W, 2, D]
+        unused = torch.arange(phrases.shape[1], device=tokens.device) >= windows.counts.sum(1, True).clamp(min=1)
         strongest = phrases.masked_fill(unused[..., None, None], -torch.inf).amax((1, 2))
         return batch.by_question(self.score(strongest)[:, 0])

@@ -11,6 +11,7 @@ from mcreason.modeling.inputs.batch import Batch
 class PlainHead(Head):
     title = "A plain multiple-choice head"
     activation_widths = 0
+    reads_pooled_only = True
 
     def __init__(self, width: int, config: ModelConfig) -> None:
         super().__init__(width, config)
@@ -25,6 +26,7 @@ class EntailmentHead(Head):
 
     title = "The entailment logit"
     activation_widths = 0
+    reads_pooled_only = True
 
     def __init__(self, width: int, config: ModelConfig, entailment: Entailment) -> None:
         super().__init__(width, config)

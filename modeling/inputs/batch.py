@@ -23,6 +23,7 @@ class Batch:
     input_ids: Tensor  # [S, L]
     segments: Tensor  # [S, L]
     lengths: list[int]  # [S], kept on the host
+    longest_without_evidence: int  # the most tokens of passage, question and option in one sequence
     option_rows: Tensor  # [Q, most options]: the sequence of each option
     option_mask: Tensor  # [Q, most options]: False where a question has fewer
     labels: Tensor  # [Q], -1 for none
@@ -74,6 +75,7 @@ def collate(
         input_ids=_padded(input_ids, width, pad_id),
         segments=segments,
         lengths=lengths,
+        longest_without_evidence=int(((segments != Segment.NONE) & (segments != Segment.EVIDENCE)).sum(1).max()),
         option_rows=option_mask.flatten().cumsum(0).view_as(option_mask) - 1,
         option_mask=option_mask,
         labels=torch.tensor([-1 if question["label"] is None else question["label"] for question in questions]),

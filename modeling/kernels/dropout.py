@@ -37,3 +37,12 @@ def dropout(x: Tensor, layer: nn.Dropout) -> Tensor:
     if x.device.type != "cpu":
         return nn.functional.dropout(x, p)
     return (x * keep_mask(x.shape, p)).mul_(gain(p))
+
+
+def add_dropout(residual: Tensor, x: Tensor, layer: nn.Dropout, tokens: int, rows: Tensor | None = None) -> Tensor:
+    """Return `residual + dropout(x)`. If these are some `rows` of `tokens`, they get their part of the whole mask."""
+    p = rate(layer)
+    if p == 0 or x.device.type != "cpu":
+        return residual + dropout(x, layer)
+    keep = keep_mask(torch.Size([tokens, x.shape[1]]), p)
+    return torch.addcmul(residual, x, keep if rows is None else keep[rows], value=gain(p))

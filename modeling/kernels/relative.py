@@ -39,11 +39,9 @@ class Positions(NamedTuple):
     queries: Tensor  # [R, A, D]
     rows: Tensor  # as `Distances.rows`
 
-    def by_distance(self, scale: float) -> tuple[Tensor, Tensor]:
-        """K and Q as [A, 2N, D], in the order of `rows`, multiplied by the attention's scale."""
-        keys = self.keys.index_select(0, self.rows[0]) * scale
-        queries = self.queries.index_select(0, self.rows[1]) * scale
-        return keys.transpose(0, 1), queries.transpose(0, 1)
+    def by_distance(self) -> list[Tensor]:
+        """Return K and Q as [A, 2N, D], in the order of `rows`."""
+        return [table.index_select(0, rows).transpose(0, 1) for table, rows in zip(self[:2], self.rows, strict=True)]
 
 
 def log_bucket(distance: Tensor, buckets: int, farthest: int) -> Tensor:

@@ -25,7 +25,7 @@ def without_cudnn() -> AbstractContextManager[Any]:
 def sdpa_attention(
     query: Tensor, key: Tensor, value: Tensor, positions: Positions | None, layout: TokenLayout, scale: float, p: float
 ) -> Tensor:
-    tables = None if positions is None else positions.by_distance(scale)
+    tables = [] if positions is None else [table * scale for table in positions.by_distance()]
     attend = _attend_to_sequences if layout.plan(_pads_well) else _attend_to_tiles
     return attend(query, key, value, tables, layout, scale, p)
 
@@ -52,18 +52,12 @@ def _plan_sequences(layout: TokenLayout) -> tuple[Padding, Tensor]:
 
 
 def _attend_to_sequences(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    tables: tuple[Tensor, Tensor] | None,
-    layout: TokenLayout,
-    scale: float,
-    p: float,
+    query: Tensor, key: Tensor, value: Tensor, tables: list[Tensor], layout: TokenLayout, scale: float, p: float
 ) -> Tensor:
     padding, bias = layout.plan(_plan_sequences)
     query, key, value = padding.pad(query), padding.pad(key), padding.pad(value)  # [S, L, A, D]
     bias = bias.to(query.dtype)
-    if tables is not None:
+    if tables:
         terms = _position_term(query, tables[0]) + _position_term(key, tables[1]).mT
         bias = terms.contiguous().add_(bias)  # [S, A, L, L]
     return padding.pack(_attend(query, key, value, bias, scale, p))
@@ -127,18 +121,11 @@ def _stack(indices: list[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 def _attend_to_tiles(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    tables: tuple[Tensor, Tensor] | None,
-    layout: TokenLayout,
-    scale: float,
-    p: float,
+    query: Tensor, key: Tensor, value: Tensor, tables: list[Tensor], layout: TokenLayout, scale: float, p: float
 ) -> Tensor:
     batches, rows = layout.plan(_plan_tiles)
-    products = []  # each [A, T 2N]
-    if tables is not None:
-        products = [(x.transpose(0, 1) @ table.mT).flatten(1) for x, table in zip((query, key), tables, strict=True)]
+    # Each is [A, T 2N].
+    products = [(x.transpose(0, 1) @ table.mT).flatten(1) for x, table in zip((query, key), tables, strict=False)]
     contexts = []
     for queries, keys, bias, lookups in batches:
         bias = bias.to(query.dtype)

@@ -10,6 +10,7 @@ from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.config import CEGIConfig, DaGATNConfig, ModelConfig
 from mcreason.modeling.inputs.batch import collate
 from mcreason.modeling.reader import Reader
+from readers import losses_and_gradients
 from tiny import ENCODERS
 
 HEADS = {
@@ -106,3 +107,19 @@ def test_an_untrained_capsule_reader_lets_options_of_every_length_win(backbone):
         winners += [row.index(max(row)) for row in reader.probabilities(list(map(featurize, questions)))]
     # The shortest wins 37% and the longest 15%: a slot that averages fewer random phrases is longer.
     assert all(0.1 < winners.count(option) / len(winners) < 0.45 for option in range(4))
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("layout", ["separate", "shared"])
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_a_last_layer_for_the_pooled_tokens_alone_trains_as_the_whole_layer(backbone, kind, layout, checkpointing):
+    reader, _ = build(backbone(kind), head="plain", layout=layout, dropout=0.2)
+    reader.encoder.checkpointing = checkpointing
+    rows, found = [], []
+    last = reader.encoder.model.encoder.layer[-1].output.dense
+    last.register_forward_hook(lambda module, inputs, output: rows.append(len(output)))
+    for reader.head.reads_pooled_only in True, False:
+        torch.manual_seed(0)
+        found.append(losses_and_gradients(reader, QUESTIONS))
+    torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
+    assert rows[0] == sum(len(question.options) for question in QUESTIONS) < rows[-1]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mcreason.modeling.backbones.packed import PackedFamily
+from mcreason.modeling.backbones.family import PackedFamily
 
 
 class Bert(PackedFamily):

@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, pad
+from torch.nn.functional import pad
 
-from mcreason.modeling.backbones.packed import PackedFamily, compute_dtype, is_bare
+from mcreason.modeling.backbones.family import PackedFamily
+from mcreason.modeling.kernels.linear import compute_dtype, is_bare, linear
 from mcreason.modeling.kernels.relative import Distances
 
 

@@ -175,7 +175,7 @@ def test_backward_stops_at_the_lowest_trained_layer(reader_on, kind, rank, check
     if checkpointing:
         reader.encoder.checkpoint_layers()
     for name, module in reader.encoder.named_modules():
-        if name.endswith(("intermediate", "mlp")):
+        if name.endswith(("intermediate.dense", "mlp")):
             module.register_forward_hook(lambda _, __, out, name=name: tracked.update({name: out.requires_grad}))
     reader.train()(batch_of(reader)).sum().backward()
     assert list(tracked.values()) == [False, True]

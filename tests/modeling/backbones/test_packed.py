@@ -11,7 +11,7 @@ from mcreason.modeling.backbones.families.deberta import Deberta
 from mcreason.modeling.backbones.families.deberta_v2 import DebertaV2
 from mcreason.modeling.backbones.families.roberta import Roberta
 from mcreason.modeling.kernels import layout as layouts
-from mcreason.modeling.kernels import sdpa_attention
+from mcreason.modeling.kernels import linear, sdpa_attention
 from mcreason.modeling.kernels.layout import Padding, TokenLayout, sees
 
 FAMILIES = {name: family for family in (Deberta(), DebertaV2(), Bert(), Roberta()) for name in family.model_types}
@@ -141,6 +141,27 @@ def test_the_shared_layout_agrees_with_stock_under_a_mask(kind, device, monkeypa
         assert_agree(results(encode, model, inputs), results(stock_shared, model, inputs))
 
 
+@pytest.mark.parametrize("kind", MAIN_KINDS)
+def test_onednn_agrees_with_stock(kind, monkeypatch):
+    calls, product = [], linear._onednn
+    monkeypatch.setattr(linear, "onednn_is_faster", lambda: True)
+    monkeypatch.setattr(linear, "_onednn", lambda *tensors: calls.append(None) or product(*tensors))
+    model = tiny(kind)
+    inputs = batch(model, [9, 25])
+    assert_agree(results(encode, model, inputs, checkpointing=True), results(stock, model, inputs))
+    assert len(calls) >= 3 * 4 * SIZES["num_hidden_layers"]
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "chosen"),
+    [("AMD EPYC 9654", "AVX512", True), ("AMD EPYC 7763", "AVX2", False), ("Intel Xeon Gold 6248", "AVX512", False)],
+)
+def test_onednn_is_chosen_by_the_cpu(name, capability, chosen, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name})
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    assert linear.onednn_is_faster.__wrapped__() == chosen
+
+
 @pytest.mark.parametrize("kind", ["v1", "v1-clamped", "v2", "v2-convolution", "v2-groups", "v3"])
 def test_debertas_layers_under_plain_positions_are_the_stock_model(kind):
     model = tiny(kind)
@@ -219,7 +240,7 @@ def test_adapters_take_part_and_each_gets_its_gradient(kind, device):
     from peft import LoraConfig, inject_adapter_in_model
 
     model = tiny(kind, device)
-    linears = [name for name, module in model.named_modules() if packed.is_bare(module) and "pooler" not in name]
+    linears = [name for name, module in model.named_modules() if linear.is_bare(module) and "pooler" not in name]
     inject_adapter_in_model(LoraConfig(r=2, target_modules=linears, init_lora_weights=False), model)
     inputs = batch(model, [9, 25])
     ours = results(encode, model.eval(), inputs)
