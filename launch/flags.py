@@ -12,7 +12,7 @@ from mcreason.training.distributed.machine import BACKENDS
 
 if TYPE_CHECKING:
     from mcreason.data.sources import Source
-    from mcreason.launch.workers import Slot
+    from mcreason.training.experiments.jobs import Runner
 
 Command = Callable[[argparse.Namespace, TextIO], None]
 """Takes the parsed arguments and the stream for results. Its docstring is its line in `--help`."""
@@ -82,15 +82,16 @@ def print_json(row: dict[str, Any], results: TextIO) -> None:
 
 
 def add_workers(parser: argparse.ArgumentParser) -> None:
-    """For a command that trains many runs. `worker_slots` takes these."""
+    """For a command that trains many runs. `job_runner` takes these."""
     parser.add_argument("--workers", type=count, metavar="W", help="runs at once here; all GPUs are used by default")
     parser.add_argument("--processes", dest="each", type=count, default=1, metavar="N", help="in each run")
     parser.add_argument("--backend", dest="each_backend", choices=BACKENDS, help="of each run; ddp by default")
 
 
-def worker_slots(options: argparse.Namespace) -> list["Slot"]:
+def job_runner(options: argparse.Namespace) -> "Runner":
     from mcreason.launch import processes, workers
 
     if processes.is_worker():
         raise UserError("this command starts its own processes: run it without a launcher, with --workers")
-    return workers.make_slots(options.workers, options.each, options.each_backend, workers.visible_gpus())
+    slots = workers.make_slots(options.workers, options.each, options.each_backend, workers.visible_gpus())
+    return lambda work, unit: workers.run(work, slots, unit)

@@ -15,7 +15,7 @@ from mcreason.common.command import child_environment, mcreason_command
 from mcreason.common.errors import UserError
 from mcreason.training.config.loading import write_recipe
 from mcreason.training.distributed.machine import cores
-from mcreason.training.experiments.search.jobs import Failure, Job, Work
+from mcreason.training.experiments.jobs import Failure, Job, Work
 from mcreason.training.loop.signals import STOP_SIGNALS, Stopped
 from mcreason.training.runs.metrics_log import read_metrics
 

@@ -151,7 +151,7 @@ def in_process(monkeypatch):
     from mcreason.common.errors import Diverged, UserError
     from mcreason.launch import workers
     from mcreason.training import run
-    from mcreason.training.experiments.search.jobs import Failure
+    from mcreason.training.experiments.jobs import Failure
 
     def train_all(work, slots, unit):
         while (progress := work.progress())[0] < progress[1]:

@@ -1,16 +1,11 @@
 """`mcreason search`."""
 
-import logging
 import os
 from argparse import Namespace
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import fields
 from typing import Any, TextIO
 
-from mcreason.common.errors import UserError
-from mcreason.launch.flags import add_command, add_workers, count, natural, worker_slots
-
-log = logging.getLogger(__name__)
+from mcreason.launch.flags import add_command, add_workers, count, job_runner, natural
 
 
 def add_to(top: Any) -> None:
@@ -29,34 +24,10 @@ def add_to(top: Any) -> None:
 
 def search(options: Namespace, results: TextIO) -> None:
     """Search a recipe's settings for the best dev accuracy, or go on with the search in its output folder."""
-    from mcreason.launch import workers
-    from mcreason.training.config.loading import parse_overrides, read_settings
-    from mcreason.training.experiments.search import jobs, result, storage, trials
-    from mcreason.training.experiments.search.space import space_for
-    from mcreason.training.runs.resolve import recipe_path, resolve_recipe
+    from mcreason.training.config.loading import parse_overrides
+    from mcreason.training.experiments.search.running import run_search
+    from mcreason.training.experiments.search.trials import SearchOptions
 
-    overrides, stem = parse_overrides(options.overrides), Path(options.recipe).stem
-    written = read_settings(recipe_path(options.recipe)).get("output")
-    output = written if written and written != f"runs/{stem}" else f"runs/search-{stem}"
-    recipe = resolve_recipe(options.recipe, {"output": output} | overrides)
-    if not (recipe.data.train and (recipe.data.dev or recipe.data.dev_fraction or recipe.data.fold)):
-        raise UserError("a search needs data.train, and data.dev or data.dev_fraction to score its trials")
-    space = space_for(recipe, options.space, overrides)
-    space.sampler = options.sampler or space.sampler
-    address = options.storage or os.environ.get("MCREASON_STORAGE")
-    url, slots = storage.parse_url(address) if address else None, worker_slots(options)
-    digests = jobs.data_digests(replace(recipe, data=replace(recipe.data, test=None)))
-    name = options.name or (stem if url else "search")
-    plan = trials.SearchPlan(name, recipe, digests, space, options.trials, options.pruner, options.seed)
-
-    folder = Path(recipe.output).expanduser()
-    jobs.claim_folder(folder, trials.MARKER, trials.FORMAT_VERSION)
-    if not url:
-        trials.check_database(folder)
-    with storage.open_storage(url, folder) as (database, locks):
-        work = trials.Search(plan, database, locks)
-        log.info("Searching %s by %s, %d at a time", ", ".join(space.distributions), space.sampler, len(slots))
-        workers.run(work, slots, "trial")
-        work.conclude()
-        ended = work.trials()
-    print(result.render(folder, ended), file=results)
+    options.storage = options.storage or os.environ.get("MCREASON_STORAGE")
+    flags = SearchOptions(**{field.name: getattr(options, field.name) for field in fields(SearchOptions)})
+    print(run_search(options.recipe, parse_overrides(options.overrides), flags, job_runner(options)), file=results)

@@ -5,20 +5,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from mcreason.common.files import atomic_write, read_json
 from mcreason.training.config.loading import from_flat
+from mcreason.training.experiments.jobs import SHARED_EVIDENCE, remove
 from mcreason.training.experiments.search.best_recipe import write_best
-from mcreason.training.experiments.search.jobs import SHARED_EVIDENCE, remove
-from mcreason.training.experiments.search.space import Space, settings_of, with_params
+from mcreason.training.experiments.search.space import settings_of, with_params
 from mcreason.training.runs.metrics_log import read_metrics
-from mcreason.training.runs.names import SUMMARY
+from mcreason.training.runs.names import BEST_RECIPE, SUMMARY
 
-TRIALS, BEST = "trials.jsonl", "best.yaml"
+TRIALS = "trials.jsonl"
 STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
-MIN_FOR_IMPORTANCE = 20
+MIN_TRIALS_FOR_IMPORTANCE = 20
 """Scored trials. A ranking of the settings from a handful is often wrong."""
 
 
@@ -57,7 +56,7 @@ def update(folder: Path, trials: Sequence[FrozenTrial], settings: Mapping[str, A
     with atomic_write(folder / TRIALS) as aside:
         aside.write_text("".join(json.dumps(describe(folder, trial)) + "\n" for trial in trials), encoding="utf-8")
     if leader := best(trials):
-        write_best(folder / BEST, from_flat(with_params(settings, leader.params) | {"output": folder / "best"}))
+        write_best(folder / BEST_RECIPE, from_flat(with_params(settings, leader.params) | {"output": folder / "best"}))
     for trial in trials:
         if trial.state.is_finished():
             place = trial_folder(folder, trial.number)
@@ -86,33 +85,13 @@ def why_no_importance(trials: Sequence[FrozenTrial]) -> str | None:
     scores = [value for trial in trials if (value := score(trial)) is not None]
     if len(trials[0].params) < 2:
         return "only one was searched"
-    if len(scores) < MIN_FOR_IMPORTANCE:
-        return f"that takes {MIN_FOR_IMPORTANCE} scored trials, and there {'are' if scores[1:] else 'is'} {len(scores)}"
+    if len(scores) < MIN_TRIALS_FOR_IMPORTANCE:
+        return f"that takes {MIN_TRIALS_FOR_IMPORTANCE} scored trials, not {len(scores)}"
     return "all trials scored alike" if len(set(scores)) < 2 else None
 
 
-def conclude(folder: Path, study: optuna.Study, space: Space, leader: FrozenTrial) -> None:
-    from mcreason.training.experiments.search import plots
-
-    trials = [describe(folder, trial) for trial in study.trials]
-    majority, _ = baseline(folder, study.trials) or (None, 0)
-    plots.save(plots.progress(trials, majority), folder / "progress.png")
-    if reason := why_no_importance(study.trials):
-        shares, title = {}, f"The settings are not ranked: {reason}"
-    else:
-        shares, title = importances(study), "Each setting's importance"
-    plots.save(plots.importance(space, trials, shares, title, majority), folder / "importance.png")
+def remove_unused_evidence(folder: Path, leader: FrozenTrial) -> None:
     if (summary := trial_folder(folder, leader.number) / SUMMARY).exists():
         needed = {Path(path).name for path in read_json(summary).get("shared_evidence", ())}
         shared = folder / SHARED_EVIDENCE
         remove(shared, *(path.name for path in shared.glob("*/") if path.name not in needed))
-
-
-def importances(study: optuna.Study) -> dict[str, float]:
-    """Each setting's share, by PED-ANOVA. Pruned trials count, at their best score: they are the bad settings."""
-    scored = optuna.create_study(direction="maximize")
-    for trial in study.trials:
-        if (value := score(trial)) is not None:
-            scored.add_trial(optuna.create_trial(params=trial.params, distributions=trial.distributions, value=value))
-    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
-    return optuna.importance.get_param_importances(scored, evaluator=evaluator)

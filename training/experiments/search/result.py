@@ -9,6 +9,7 @@ from optuna.trial import FrozenTrial
 from mcreason.common.markdown import markdown_table
 from mcreason.inference.scoring import interval, span
 from mcreason.training.experiments.search import records
+from mcreason.training.runs.names import BEST_RECIPE
 from mcreason.training.runs.run_settings import as_typed, show
 
 MAX_ROWS = 10
@@ -39,6 +40,6 @@ def render(folder: Path, trials: Sequence[FrozenTrial]) -> str:
     if len(best["params"]) > 1 and (reason := records.why_no_importance(trials)):
         lines.append(f"The settings are not ranked by importance: {reason}.")
     model = Path(best["folder"], "model")
-    lines.append(f"recipe: {folder / records.BEST}")
+    lines.append(f"recipe: {folder / BEST_RECIPE}")
     lines.append(f"model: {model}" + ("" if model.is_dir() else " is missing. Train that recipe to make it again."))
     return "\n".join(lines)

@@ -7,7 +7,7 @@ free has lost its worker, and no clock or heartbeat is needed to tell.
 import hashlib
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -73,7 +73,10 @@ class ServerLocks(Locks):
     """PostgreSQL's advisory locks, which last as long as this one connection."""
 
     def __init__(self, url: URL) -> None:
-        self.connection = create_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT").connect()
+        try:
+            self.connection = create_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT").connect()
+        except ImportError as error:
+            raise UserError(f"--storage needs a driver ({error}): pip install 'psycopg[binary]'") from None
         self.held: set[str] = set()
         for setting, value in _KEEPALIVE.items():
             self.connection.execute(text(f"SET {setting} = {value}"))
@@ -115,25 +118,20 @@ def parse_url(address: str) -> URL:
 @contextmanager
 def open_storage(url: URL | None, folder: Path) -> Iterator[tuple[RDBStorage, Locks]]:
     """A fault of the database anywhere in the block becomes a `UserError`."""
+    if not url and (folder / "trials").exists() and not ((path := folder / DATABASE).exists() and path.stat().st_size):
+        raise UserError(  # opening it would make an empty one
+            f"{path} is {'empty' if path.exists() else 'missing'}, and the search cannot go on without its trials. "
+            "Put it back, or give --storage again if the search was on a server, or set output=NEW_FOLDER."
+        )
     local = URL.create("sqlite", database=str((folder / DATABASE).resolve()))
     try:
-        locks = _server_locks(url) if url else FileLocks(folder)
-        try:
+        with closing(ServerLocks(url) if url else FileLocks(folder)) as locks:
             options = {"pool_pre_ping": True} if url else {"connect_args": {"timeout": 60}}
             with locks.holding("tables"):  # workers that start together would each make them
                 storage = RDBStorage((url or local).render_as_string(hide_password=False), options)
             yield storage, locks
             storage.engine.dispose()
-        finally:
-            locks.close()
     except (SQLAlchemyError, StorageInternalError) as error:
         cause = str(getattr(error, "orig", None) or error.__cause__ or error).strip().splitlines()[0]
         where = f"the database {url.database} on {url.host or 'this machine'}" if url else local.database
         raise UserError(f"cannot use {where}: {cause}. Once that is put right, the same command goes on.") from None
-
-
-def _server_locks(url: URL) -> ServerLocks:
-    try:
-        return ServerLocks(url)
-    except ImportError as error:
-        raise UserError(f"--storage needs a driver ({error}): pip install 'psycopg[binary]'") from None

@@ -21,11 +21,11 @@ from mcreason.common.errors import UserError
 from mcreason.common.files import read_json, write_json
 from mcreason.training.config.loading import flatten, from_flat, to_tree
 from mcreason.training.config.recipe import Recipe
+from mcreason.training.experiments.inputs import Inputs
+from mcreason.training.experiments.jobs import SHARED_EVIDENCE, Failure, Job, remove
 from mcreason.training.experiments.search import records
-from mcreason.training.experiments.search.inputs import Inputs
-from mcreason.training.experiments.search.jobs import SHARED_EVIDENCE, Failure, Job, remove
 from mcreason.training.experiments.search.space import Space, settings_of, with_params
-from mcreason.training.experiments.search.storage import DATABASE, Locks
+from mcreason.training.experiments.search.storage import Locks
 from mcreason.training.runs import migrations
 from mcreason.training.runs.metrics_log import read_metrics
 from mcreason.training.runs.names import SEARCH, SUMMARY
@@ -36,7 +36,6 @@ from mcreason.training.runs.run_settings import show
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
-MARKER = SEARCH
 DEFAULT_TRIALS = 20
 PRUNERS = {
     "median": lambda: MedianPruner(n_startup_trials=3),
@@ -48,16 +47,17 @@ GIVE_UP_AFTER = {"refused": 3, "crashed": 3, "diverged": 5, "out of memory": 5}
 CHECK_SECONDS = 5.0
 
 
-@dataclass
-class SearchPlan:
-    name: str
-    recipe: Recipe
-    """Its `output` is the search's folder."""
-    digests: dict[str, str]
-    space: Space
-    trials: int | None
-    pruner: str
-    seed: int
+@dataclass(frozen=True)
+class SearchOptions:
+    """The flags of `mcreason search`."""
+
+    trials: int | None = None
+    space: str | None = None
+    sampler: str | None = None
+    pruner: str = "median"
+    seed: int = 0
+    storage: str | None = None
+    name: str = ""
 
 
 class _Grid(GridSampler):
@@ -72,87 +72,87 @@ class _Grid(GridSampler):
         """Optuna's would stop `Study.optimize`, which is not running."""
 
 
-def check_database(folder: Path) -> None:
-    """For a search that has no server. Opening the database would make an empty one."""
-    path = folder / DATABASE
-    if (folder / "trials").exists() and not (path.exists() and path.stat().st_size):
-        raise UserError(
-            f"{path} is {'empty' if path.exists() else 'missing'}, and the search cannot go on without its trials. "
-            "Put it back, or give --storage again if the search was on a server, or set output=NEW_FOLDER."
-        )
-
-
 class Search:
-    def __init__(self, plan: SearchPlan, storage: RDBStorage, locks: Locks) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        digests: dict[str, str],
+        space: Space,
+        options: SearchOptions,
+        storage: RDBStorage,
+        locks: Locks,
+    ) -> None:
+        """The recipe's `output` is the search's folder, and `digests` are those of its data."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-        self.plan, self.space, self.storage, self.locks = plan, plan.space, storage, locks
-        self.folder = Path(plan.recipe.output).expanduser()
-        self.settings = flatten(to_tree(plan.recipe))
-        if plan.recipe.evidence.sources or "evidence.sources" in plan.space.distributions:
-            self.settings["evidence.shared"] = plan.recipe.evidence.shared or str(self.folder / SHARED_EVIDENCE)
-        self.total = plan.trials or DEFAULT_TRIALS
-        if plan.space.sampler == "grid":
-            points = math.prod(map(len, plan.space.grid().values()))
-            self.total = min(plan.trials or points, points)
-            if self.total < (plan.trials or 0):
+        self.recipe, self.digests, self.space, self.options = recipe, digests, space, options
+        self.storage, self.locks = storage, locks
+        self.folder = Path(recipe.output).expanduser()
+        self.settings = flatten(to_tree(recipe))
+        if recipe.evidence.sources or "evidence.sources" in space.distributions:
+            self.settings["evidence.shared"] = recipe.evidence.shared or str(self.folder / SHARED_EVIDENCE)
+        self.total = options.trials or DEFAULT_TRIALS
+        if space.sampler == "grid":
+            points = math.prod(map(len, space.grid().values()))
+            self.total = min(options.trials or points, points)
+            if self.total < (options.trials or 0):
                 log.warning("The grid has only %d points, so that is the number of trials", points)
-        self.mine: dict[Job, optuna.Trial] = {}
+        self.running: dict[Job, optuna.Trial] = {}
         self.pruned: set[Job] = set()
         self._checked = time.monotonic()
-        self._table = f"{self.plan.name.encode().hex()[:200]}-study"
-        with locks.holding(self._table):
+        self._study_lock = f"{self.options.name.encode().hex()[:200]}-study"
+        with locks.holding(self._study_lock):
             self.study = self._open()
-        self.grid = _Grid(self.space.grid(), plan.seed) if plan.space.sampler == "grid" else None
+        self.grid = _Grid(self.space.grid(), options.seed) if space.sampler == "grid" else None
         self.inputs = Inputs(self.folder, "search")
         self._review_earlier_trials()
 
     def _open(self) -> optuna.Study:
-        plan = self.plan
-        options: dict[str, Any] = {"study_name": plan.name, "storage": self.storage}
-        study = optuna.create_study(**options, direction="maximize", load_if_exists=True)
+        name = self.options.name
+        where: dict[str, Any] = {"study_name": name, "storage": self.storage}
+        study = optuna.create_study(**where, direction="maximize", load_if_exists=True)
         before = study.user_attrs.get("mcreason")
         terms = {f"the space of {key}": distribution_to_json(each) for key, each in self.space.distributions.items()}
-        terms |= {"--sampler": plan.space.sampler, "--seed": str(plan.seed)}
+        terms |= {"--sampler": self.space.sampler, "--seed": str(self.options.seed)}
         settings = {key: value for key, value in self.settings.items() if key != "data.test"}
         record: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "id": uuid.uuid4().hex,
             "settings": settings,
-            "data": plan.digests,
+            "data": self.digests,
             "terms": terms,
         }
         if (before or record)["format_version"] > FORMAT_VERSION or (not before and study.trials):
-            raise UserError(f"the study {plan.name} is another program's, or has a newer format version. Set --name.")
-        if (self.folder / "trials").exists() and read_json(self.folder / MARKER).get("id") != (before or record)["id"]:
+            raise UserError(f"the study {name} is another program's, or has a newer format version. Set --name.")
+        if (self.folder / "trials").exists() and read_json(self.folder / SEARCH).get("id") != (before or record)["id"]:
             raise UserError(
                 f"{self.folder} holds a search with another --name or --storage, which is left as it is. "
                 "Give those again to go on with it, or set output=NEW_FOLDER."
             )
         if before and study.trials:
-            changes = changes_between(before["settings"], before["data"], settings, plan.digests)
+            changes = changes_between(before["settings"], before["data"], settings, self.digests)
             stored = migrations.upgrade_search_terms(before["terms"])
             changes += [f"{key} differs" for key in stored | terms if stored.get(key) != terms.get(key)]
-            if self._left_nothing(study.trials, bool(changes)):
+            if self._failed_entirely(study.trials, bool(changes)):
                 log.info("Every trial of the earlier search failed, so it starts afresh")
-                optuna.delete_study(**options)
+                optuna.delete_study(**where)
                 remove(self.folder, "trials", "tensorboard")
-                study = optuna.create_study(**options, direction="maximize")
+                study = optuna.create_study(**where, direction="maximize")
             elif changes:
                 raise UserError(
-                    f"the study {plan.name} is another search, which is left as it is: {'; '.join(changes)}. "
+                    f"the study {name} is another search, which is left as it is: {'; '.join(changes)}. "
                     "Set output=NEW_FOLDER, and with --storage also --name, to start afresh."
                 )
             elif before["format_version"] < FORMAT_VERSION:
-                migrations.upgrade_trials(self.storage, plan.name)
-                study = optuna.load_study(**options)  # the other has the old names in its cache
+                migrations.upgrade_trials(self.storage, name)
+                study = optuna.load_study(**where)  # the other has the old names in its cache
                 study.set_user_attr("mcreason", record | {"id": before["id"]})
         record["id"] = (before or record)["id"]
         if not study.trials:
             study.set_user_attr("mcreason", record)
         marker = {"format_version": FORMAT_VERSION, "defaults_version": migrations.defaults_version(self.folder)}
-        write_json(self.folder / MARKER, marker | {"id": record["id"]})
-        study.pruner = PRUNERS[plan.pruner]()
+        write_json(self.folder / SEARCH, marker | {"id": record["id"]})
+        study.pruner = PRUNERS[self.options.pruner]()
         return study
 
     def _review_earlier_trials(self) -> None:
@@ -162,15 +162,15 @@ class Search:
             if records.score(trial) is None or not trial.state.is_finished() or not (record := read_record(folder)):
                 continue
             keys = [] if any(key.startswith("data.") for key in trial.params) else ["data.train", "data.dev"]
-            if other := [key for key in keys if record.digests.get(key) != self.plan.digests[key]]:
+            if other := [key for key in keys if record.digests.get(key) != self.digests[key]]:
                 log.warning("Trial %d read another %s, so its score cannot be compared", trial.number, other[0])
             else:
                 self.inputs.remember(record)
 
-    def _left_nothing(self, trials: list[FrozenTrial], changed: bool) -> bool:
+    def _failed_entirely(self, trials: list[FrozenTrial], changed: bool) -> bool:
         """Whether the search gave up, or has only failures and is over or was changed, and no worker is still at it."""
         failed = {trial.state for trial in trials} == {TrialState.FAIL}
-        if not (failed and (changed or len(trials) >= self.total)) and not _hopeless(trials):
+        if not (failed and (changed or len(trials) >= self.total)) and not _common_failure(trials):
             return False
         unfinished = [self._lock(trial.number) for trial in trials if not trial.state.is_finished()]
         free = [name for name in unfinished if self.locks.take(name)]
@@ -179,19 +179,19 @@ class Search:
         return free == unfinished
 
     def _lock(self, number: int) -> str:
-        return f"{self._table}-{number}"
+        return f"{self._study_lock}-{number}"
 
     def trials(self) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False)
 
     def progress(self) -> tuple[int, int]:
         trials = self.trials()
-        if cause := _hopeless(trials):
+        if cause := _common_failure(trials):
             raise UserError(f"every trial so far has failed in the same way, so the search stops: {cause}")
         return sum(trial.state.is_finished() for trial in trials), max(self.total, len(trials))
 
     def take(self) -> Job | None:
-        with self.locks.holding(self._table):
+        with self.locks.holding(self._study_lock):
             trials = self.trials()
             running = (trial for trial in trials if trial.state == TrialState.RUNNING)
             if orphan := next((trial for trial in running if self._adopt(trial.number)), None):
@@ -209,10 +209,10 @@ class Search:
         trial.set_user_attr("folder", str(folder))
         settings = with_params(self.settings, trial.params) | {"output": folder, "data.test": None}
         job = Job(f"trial {trial.number}", from_flat(settings))
-        origin = self.plan.recipe
-        self.inputs.expect(job, replace(origin, data=replace(origin.data, test=None)), self.plan.digests)
+        origin = self.recipe
+        self.inputs.expect(job, replace(origin, data=replace(origin.data, test=None)), self.digests)
         self.inputs.prepare(job)
-        self.mine[job] = trial
+        self.running[job] = trial
         return job
 
     def _adopt(self, number: int) -> bool:
@@ -225,8 +225,8 @@ class Search:
 
     def _sampler(self, number: int) -> BaseSampler:
         """Seeded for each trial, so that workers, and a resumed search, never repeat each other's draws."""
-        seed = (self.plan.seed * 1_000_003 + number) % 2**32
-        if self.plan.space.sampler == "tpe":
+        seed = (self.options.seed * 1_000_003 + number) % 2**32
+        if self.space.sampler == "tpe":
             return TPESampler(seed=seed, n_startup_trials=5, constant_liar=True)
         return self.grid or RandomSampler(seed)
 
@@ -234,7 +234,7 @@ class Search:
         if time.monotonic() - self._checked > CHECK_SECONDS:
             self.locks.check()
             self._checked = time.monotonic()
-        trial = self.mine[job]
+        trial = self.running[job]
         evaluations = [line for line in read_metrics(job.folder) if "dev_accuracy" in line]
         if self.inputs.changed(job):  # only now, since a run has its record before its first evaluation
             return False
@@ -251,8 +251,8 @@ class Search:
 
     def finish(self, job: Job, failure: Failure | None) -> None:
         self.inputs.check(job, failure)
-        goes_on, trial = self.watch(job), self.mine.pop(job)
-        with self.locks.holding(self._table):
+        goes_on, trial = self.watch(job), self.running.pop(job)
+        with self.locks.holding(self._study_lock):
             if not goes_on:
                 told = self.study.tell(trial, state=TrialState.PRUNED)
             elif failure:
@@ -268,16 +268,20 @@ class Search:
 
     def conclude(self) -> None:
         """Write all records."""
-        with self.locks.holding(self._table):
+        from mcreason.training.experiments.search import plots
+
+        with self.locks.holding(self._study_lock):
             trials = self.trials()
             records.update(self.folder, trials, self.settings)
             best = records.best(trials)
             if best is None:
                 raise UserError(f"no trial finished. {self.folder / records.TRIALS} says how each ended.")
-            records.conclude(self.folder, self.study, self.space, best)
+            records.remove_unused_evidence(self.folder, best)
+            plots.write_plots(self.folder, self.study, (records.baseline(self.folder, trials) or [None])[0])
 
 
-def _hopeless(trials: list[FrozenTrial]) -> str | None:
+def _common_failure(trials: list[FrozenTrial]) -> str | None:
+    """Return the cause, if so many trials have failed in the same way that the search should give up."""
     ended = [trial for trial in trials if trial.state.is_finished()]
     failures = [Failure(**trial.user_attrs["failure"]) for trial in ended if trial.state == TrialState.FAIL]
     if not failures or len(failures) < max(len(ended), GIVE_UP_AFTER[failures[0].kind]):

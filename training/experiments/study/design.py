@@ -58,8 +58,12 @@ class StudyRun:
     varied: list[str]
     """The keys that it has from its variant."""
     recipe: Recipe
-    differences: list[str]
-    """From the study as it is written."""
+    overrides: list[str]
+    """In words, how the command's overrides change it from the study as written."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.part} {self.variant}, seed {self.seed}".strip()
 
 
 def slug(name: str) -> str:
@@ -139,13 +143,13 @@ def runs_of(
                 recipe = resolve_recipe(part.recipe, written | given, folder)
                 before, now = flatten(to_tree(resolve_recipe(part.recipe, written, folder))), flatten(to_tree(recipe))
                 recipe.train.seed = seed
-                differences = [
+                changes = [
                     f"{key}={_brief(now[key])} (for {_brief(before[key])})"
                     for key in now
                     if now[key] != before[key] and _is_used(key, recipe, design.only)
                 ]
                 settings = written | given | {"train.seed": seed}
-                yield StudyRun(part_name, name, seed, settings, [*variant, *own], recipe, differences)
+                yield StudyRun(part_name, name, seed, settings, [*variant, *own], recipe, changes)
 
 
 def _is_used(key: str, recipe: Recipe, only: str | None) -> bool:

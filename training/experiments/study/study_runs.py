@@ -8,18 +8,17 @@ from typing import Any
 from mcreason.common.errors import UserError
 from mcreason.common.files import read_json
 from mcreason.training.config.loading import flatten, to_tree
-from mcreason.training.experiments.search.inputs import Inputs
-from mcreason.training.experiments.search.jobs import SHARED_EVIDENCE, Failure, Job, data_digests, remove
+from mcreason.training.experiments.inputs import Inputs
+from mcreason.training.experiments.jobs import SHARED_EVIDENCE, Failure, Job, data_digests, remove
 from mcreason.training.experiments.search.storage import FileLocks
 from mcreason.training.experiments.study.design import StudyRun, slug
 from mcreason.training.runs.migrations import defaults_of
-from mcreason.training.runs.names import RECORD, STUDY, SUMMARY
+from mcreason.training.runs.names import RECORD, SUMMARY
 from mcreason.training.runs.run_folder import MAY_CHANGE, identity
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
-MARKER = STUDY
 GIVE_UP_AFTER = 3
 JUDGE = "evidence.textual.judge"
 
@@ -49,7 +48,7 @@ class Study:
                 recipe.output = str(next((folder / "runs").glob(f"*-{key}"), folder / "runs" / f"{name}-{key}"))
                 if recipe.evidence.sources and not only:
                     recipe.evidence.shared = recipe.evidence.shared or str(folder / SHARED_EVIDENCE)
-                named[key] = Job(f"{run.part} {run.variant}, seed {run.seed}".strip(), recipe, only)
+                named[key] = Job(run.name, recipe, only)
                 self.inputs.expect(named[key], recipe, known[data])
             self.jobs.append(named[key])
         self.distinct = list(named.values())

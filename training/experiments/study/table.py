@@ -10,7 +10,7 @@ from mcreason.training.config.loading import flatten
 from mcreason.training.experiments.study.design import LEADERBOARD, Design, StudyRun
 from mcreason.training.experiments.study.study_runs import FORMAT_VERSION, Study
 
-MOST_COLUMNS = 8
+MAX_COLUMNS = 8
 """A wider table is turned on its side."""
 _RATE = re.compile(r"(accuracy|bleu|score|novel|overlap|calibration)[^.]*$")
 
@@ -53,7 +53,7 @@ def results(design: Design, runs: Sequence[StudyRun], study: Study) -> dict[str,
 def _differences(runs: Sequence[StudyRun]) -> list[str]:
     where: dict[str, list[StudyRun]] = {}
     for run in runs:
-        for difference in run.differences:
+        for difference in run.overrides:
             where.setdefault(difference, []).append(run)
     lines = []
     for difference, some in where.items():
@@ -71,7 +71,7 @@ def render(result: dict[str, Any]) -> str:
     for cell in cells:
         grid.setdefault(cell["variant"], {})[f"{cell['part']} {cell['column']}".strip()] = _cell(cell, len(seeds))
     rows = [["", *next(iter(grid.values()))], *([variant, *texts.values()] for variant, texts in grid.items())]
-    if len(rows[0]) > MOST_COLUMNS + 1:
+    if len(rows[0]) > MAX_COLUMNS + 1:
         rows = [list(row) for row in zip(*rows, strict=True)]
     method = f"Mean ± standard deviation over seeds {', '.join(map(str, seeds))}" if seeds[1:] else f"Seed {seeds[0]}"
     blocks = [f"# {markdown_text(result['title'])}", markdown_table(rows)]

@@ -5,18 +5,20 @@ import json
 import optuna
 import pytest
 import yaml
+from matplotlib import pyplot
 from optuna.distributions import CategoricalDistribution, FloatDistribution
 
 from mcreason.common.files import write_json
 from mcreason.training.config.loading import flatten, from_flat, load_recipe, to_tree
 from mcreason.training.experiments.search import plots, records, result
 from mcreason.training.experiments.search.best_recipe import write_best
-from mcreason.training.experiments.search.space import Space
 from mcreason.training.runs.credits import used_settings
 
-SPACE = Space(
-    {"train.lr": FloatDistribution(1e-5, 1e-3, log=True), "model.dropout": CategoricalDistribution([0.1, 0.2])}, "tpe"
-)
+BACKBONES = ["$a_b_c$", "plain"]
+DISTRIBUTIONS = {
+    "train.lr": FloatDistribution(1e-5, 1e-3, log=True),
+    "model.backbone": CategoricalDistribution(BACKBONES),
+}
 
 
 def settings(recipe):
@@ -56,12 +58,10 @@ def study_of(count, folder):
     """Only the learning rate matters, and the last trial is the best."""
     study = optuna.create_study(direction="maximize")
     for number in range(count):
-        params = {"train.lr": 1e-5 * 100 ** (number / count), "model.dropout": [0.1, 0.2][number % 2]}
+        params = {"train.lr": 1e-5 * 100 ** (number / count), "model.backbone": BACKBONES[number % 2]}
         value = 0.3 + number / 100
         study.add_trial(
-            optuna.create_trial(
-                params=params, distributions=SPACE.distributions, value=value, intermediate_values={1: value}
-            )
+            optuna.create_trial(params=params, distributions=DISTRIBUTIONS, value=value, intermediate_values={1: value})
         )
     (run := records.trial_folder(folder, 0)).mkdir(parents=True)
     line = {"step": 1, "dev_accuracy": 0.3, "majority_accuracy": 0.28, "dev_count": 100}
@@ -71,19 +71,16 @@ def study_of(count, folder):
 
 @pytest.mark.parametrize("count", [6, 20])
 def test_the_baseline_is_shown_and_settings_are_ranked_only_from_enough_trials(count, tmp_path, monkeypatch):
-    study, figures = study_of(count, tmp_path), {}
-    monkeypatch.setattr(plots, "save", lambda figure, path: figures.update({path.stem: figure}))
-    records.conclude(tmp_path, study, SPACE, study.best_trial)
-    for axes in [*figures["progress"].axes, *figures["importance"].axes]:
-        assert [0.28, 0.28] in [list(line.get_ydata()) for line in axes.lines]
-    for axes in figures["progress"].axes[1], figures["importance"].axes[0]:
-        labels = [int(number) for text in axes.texts for number in text.get_text().split(",")]
-        assert sorted(labels) == list(range(count))
+    study, figures = study_of(count, tmp_path), []
+    monkeypatch.setattr(pyplot, "close", lambda *_: figures.append(pyplot.gcf()))
+    plots.write_plots(tmp_path, study, 0.28)
+    progress, importance = figures[-2:]
+    assert [0.28, 0.28] in [list(line.get_ydata()) for line in progress.axes[0].lines]
+    if count == 6:
+        assert {axes.get_xlabel() for axes in importance.axes} >= set(DISTRIBUTIONS)
+    else:
+        assert [label.get_text() for label in importance.axes[0].get_yticklabels()] == ["model.backbone", "train.lr"]
 
-    titles, printed = [axes.get_title() for axes in figures["importance"].axes], result.render(tmp_path, study.trials)
+    printed = result.render(tmp_path, study.trials)
     assert "majority baseline 28.0%, 100 questions" in printed and f"best: trial {count - 1}," in printed
     assert ("No trial is clearly above" in printed) == ("not ranked" in printed) == (count == 6)
-    if count == 6:
-        assert titles == list(SPACE.distributions) and "there are 6" in figures["importance"].get_suptitle()
-    else:
-        assert titles[0].startswith("train.lr: ") and titles[0].endswith("%")

@@ -65,7 +65,7 @@ def test_variants_may_differ_in_hardware_settings_and_have_any_name(job):
 )
 def test_the_differences_are_those_that_take_effect(name, expected):
     run = next(runs_of(load_design(name), {"": {"train.max_steps": 5, "train.epochs": 1}}))
-    assert run.differences == expected
+    assert run.overrides == expected
 
 
 def test_a_failed_run_is_named_and_left_out(job):

@@ -13,7 +13,7 @@ from typing import Any
 from mcreason.common.errors import UserError
 from mcreason.training.config.loading import flatten, to_tree
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.experiments.search.jobs import Failure, Job, data_digests
+from mcreason.training.experiments.jobs import Failure, Job, data_digests
 from mcreason.training.runs.record import RunRecord, read_record
 from mcreason.training.runs.run_folder import has_progress, is_in_use
 from mcreason.training.runs.run_settings import as_typed

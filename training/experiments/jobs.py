@@ -1,6 +1,7 @@
 """What a search and a study have in common: they hand out runs, which `launch.workers` trains."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
@@ -43,6 +44,10 @@ class Work(Protocol):
 
     def finish(self, job: Job, failure: Failure | None) -> None:
         """Called once its processes have ended, unless the whole command is stopping."""
+
+
+Runner = Callable[[Work, str], None]
+"""Trains jobs until all have ended. The text is what its progress bar calls a job."""
 
 
 def claim_folder(folder: Path, marker: str, version: int) -> None:
