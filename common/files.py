@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 import tempfile
 import threading
 import time
@@ -41,7 +42,7 @@ def clean_cache() -> None:
     for pattern in "*/.*.partial", "data/*/.*.partial":
         for path in cache_folder().glob(pattern):
             with suppress(OSError):
-                if _is_abandoned(path) or _has_no_lock_and_is_old(path):
+                if _is_abandoned(path) or (not (path / _WRITER_LOCK).exists() and _is_old(path)):
                     _remove(path)
 
 
@@ -98,7 +99,7 @@ def atomic_write(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def _scratch_folder(target: Path) -> Iterator[Path]:
-    """A new folder beside `target`. Its lock tells the next writer there whether this one is still alive."""
+    """A new folder beside `target`. Its lock tells the next writer on this host whether this one is still alive."""
     target.parent.mkdir(parents=True, exist_ok=True)
     for path in target.parent.glob(".*.partial"):
         if _is_abandoned(path):
@@ -106,7 +107,8 @@ def _scratch_folder(target: Path) -> Iterator[Path]:
     scratch = target.with_name(f".{target.name[:50]}.{uuid.uuid4().hex[:12]}.partial")
     try:
         scratch.mkdir()
-        with (scratch / f"{_WRITER_LOCK}.new").open("wb") as lock:
+        with (scratch / f"{_WRITER_LOCK}.new").open("wb", buffering=0) as lock:
+            lock.write(socket.gethostname().encode())
             with suppress(OSError):  # a file system without locks
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 os.rename(lock.name, scratch / _WRITER_LOCK)  # so that nobody finds it unlocked
@@ -116,17 +118,17 @@ def _scratch_folder(target: Path) -> Iterator[Path]:
 
 
 def _is_abandoned(scratch: Path) -> bool:
+    """A free lock says nothing of a writer on another host, since `flock` may hold on one host only."""
     try:
         with (scratch / _WRITER_LOCK).open("r+b") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return lock.read() == socket.gethostname().encode() or _is_old(scratch)
     except OSError:
         return False
-    return True
 
 
-def _has_no_lock_and_is_old(partial: Path) -> bool:
-    changed = max(path.stat().st_mtime for path in [partial, *partial.rglob("*")])
-    return not (partial / _WRITER_LOCK).exists() and time.time() - changed > _ABANDONED_SECONDS
+def _is_old(partial: Path) -> bool:
+    return time.time() - max(path.stat().st_mtime for path in [partial, *partial.rglob("*")]) > _ABANDONED_SECONDS
 
 
 def recover(folder: Path) -> None:

@@ -1,19 +1,26 @@
 """What answering needs to know of the processes that share the work."""
 
 import logging
+import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tqdm import tqdm
 
 from mcreason.common.devices import default_device, gpu_problem
+from mcreason.common.errors import UserError
 from mcreason.common.progress import progress
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+APPEAR_SECONDS = 120.0
+"""NFS remembers for up to a minute that a file was not there."""
 
 _working_alone: ContextVar["Group | None"] = ContextVar("working_alone", default=None)
 """The group whose `on_main` this thread is in."""
@@ -43,6 +50,25 @@ class Group:
 
     def wait(self) -> None:
         self.gather(None)
+
+    def wait_for(self, path: Path) -> None:
+        """Wait until every process sees the file or folder that the main one has written, and all that is in it."""
+        if self.world_size == 1:
+            return
+        files = self.on_main(lambda: [each for each in (path, *sorted(path.rglob("*"))) if each.exists()])
+        deadline = time.monotonic() + APPEAR_SECONDS
+        for file in files:
+            while not file.exists():
+                if time.monotonic() > deadline:
+                    raise UserError(
+                        f"process {self.rank} does not see {file}, which process 0 wrote. "
+                        "The output folder must be on a file system that all nodes share."
+                    )
+                for folder in reversed(file.parents):
+                    with suppress(OSError):
+                        os.scandir(folder).close()  # opening a folder makes NFS ask the server whether it has changed
+                time.sleep(0.1)
+        self.wait()
 
     def on_main(self, work: Callable[[], T]) -> T:
         """Run `work` on the main process while the others wait, and give its result to all."""

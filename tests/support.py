@@ -67,6 +67,13 @@ def wait_until(condition, process=None, pause=0.01):
         time.sleep(pause)
 
 
+def held_by_another_host(lock):
+    """Leave a lock as it looks where `flock` holds on one host only. Returns the file whose time is the heartbeat."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    (record := lock.with_name(f"{lock.name}.host")).write_text("another-node")
+    return record
+
+
 def alive(processes):
     living = []
     for process in processes:

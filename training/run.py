@@ -99,7 +99,11 @@ class TrainingRun:
         if not only:
             check_installed(recipe.train.report_to)
             origin = recipe.train.init_from
-            self.start = StartingPoint(origin) if origin and not has_progress(self.folder.path) else None
+            self.start = (
+                StartingPoint(origin)
+                if origin and not cluster.on_main(partial(has_progress, self.folder.path))
+                else None
+            )
             self.backbone = Backbone.open(recipe.model)
             if recipe.model.pretrained and not origin:
                 fetch_weights(recipe.model.backbone)
@@ -207,6 +211,7 @@ class TrainingRun:
         model, budget = self.folder.path / best_model.MODEL, summary["micro_batch_tokens"]
         weighs_evidence = bool(self.recipe.evidence.sources) and "dev" in questions
         if weighs_evidence or "test" in questions:
+            self.cluster.wait_for(model)
             saved.fill(reader.eval(), saved.read_weights(model), model)
         figures = self._test(reader, budget) if "test" in questions else {}
         if weighs_evidence:

@@ -15,11 +15,11 @@ import zlib
 from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 
-from filelock import FileLock
 from tqdm import tqdm
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write, cache_folder, file_digest
+from mcreason.common.locks import HostLock
 from mcreason.data.datasets.catalog import DATA_SETS, find_data_set, find_split
 
 MIRROR_VARIABLE = "MCREASON_DATA_MIRROR"
@@ -65,7 +65,7 @@ def _local_file(name: str, split: str) -> Path:
         # No lock is taken for a file that is there, so a filled cache may be read-only.
         if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(target.parent / ".lock"):
+            with HostLock(target.parent / ".lock"):
                 if not target.exists():
                     _obtain(name, target, sha256)
                     return target

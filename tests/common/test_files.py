@@ -73,6 +73,17 @@ def test_a_partial_file_without_a_lock_goes_after_a_day_and_only_from_the_cache(
     assert [path.exists() for path in (old, new, mine)] == [False, True, True]
 
 
+def test_another_hosts_partial_files_stay_until_they_are_old(cache):
+    (scratch := cache / "features/.entry.1.partial").mkdir(parents=True)
+    (scratch / ".writer").write_text("another-node")  # its lock is free, as seen from here
+    for stays in True, False:
+        files.write_json(cache / "features/other", {})
+        files.clean_cache()
+        assert scratch.exists() == stays
+        for path in [scratch, scratch / ".writer"] if stays else []:
+            os.utime(path, (0, 0))
+
+
 def test_no_room_for_a_tokenizer_is_a_message_with_the_path(tmp_path):
     tokenizer = Tokenizer(models.BPE({str(number): number for number in range(50_000)}, []))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

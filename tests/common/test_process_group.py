@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from tqdm import tqdm
 
-from mcreason.common import progress
+from mcreason.common import process_group, progress
+from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 
 
@@ -13,6 +14,27 @@ def test_threads_can_be_in_on_main_together():
     group, together = Group(), threading.Barrier(4, timeout=60)
     with ThreadPoolExecutor(4) as pool:
         assert sorted(pool.map(lambda _: group.on_main(together.wait), range(4))) == [0, 1, 2, 3]
+
+
+class SecondRank(Group):
+    """Its `gather` gives what the main process found."""
+
+    rank, world_size = 1, 2
+
+    def __init__(self, *found):
+        self.gather = lambda value: [list(found), value]
+
+
+def test_a_rank_waits_for_files_that_its_node_does_not_see_yet(tmp_path, monkeypatch):
+    (folder := tmp_path / "model").mkdir()
+    group = SecondRank(folder, folder / "weights")
+    monkeypatch.setattr(process_group, "APPEAR_SECONDS", 0)
+    with pytest.raises(UserError, match="process 1 does not see .*weights.*all nodes share"):
+        group.wait_for(folder)
+    monkeypatch.setattr(process_group, "APPEAR_SECONDS", 60)
+    threading.Timer(0.2, (folder / "weights").touch).start()
+    group.wait_for(folder)
+    assert (folder / "weights").exists()
 
 
 def test_on_main_inside_on_main_is_caught_on_one_process_too():

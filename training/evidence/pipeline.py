@@ -3,17 +3,16 @@
 import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
-from filelock import FileLock, Timeout
-
 from mcreason.common.checksums import checksummed_write, is_intact
 from mcreason.common.errors import UserError
 from mcreason.common.files import link_tree, recover
+from mcreason.common.locks import HostLock
 from mcreason.common.question import Question
 from mcreason.data.sources import Source
 from mcreason.inference.saved import EVIDENCE
@@ -97,14 +96,13 @@ class EvidencePipeline:
     @contextmanager
     def _locked(self, folder: Path) -> Iterator[None]:
         """Lock the folder against other runs. All processes poll, so that none mistakes the wait for a hang."""
-        lock = FileLock(folder / LOCK, thread_local=False)
+        lock = HostLock(folder / LOCK)
 
         def take() -> bool:
             folder.mkdir(parents=True, exist_ok=True)
-            with suppress(Timeout):
-                lock.acquire(timeout=1)
+            if taken := lock.acquire(timeout=1):
                 recover(folder)
-            return lock.is_locked
+            return taken
 
         self.folders.add(folder)
         try:
@@ -140,7 +138,7 @@ class EvidencePipeline:
                         write_evidenced(evidenced, file)
                 else:
                     write_evidenced(evidenced, None)
-                cluster.wait()
+            cluster.wait_for(path)
         return Source(str(path), strict=True)
 
     def _sources(self, split: str) -> dict[str, EvidenceSource]:

@@ -19,7 +19,8 @@ from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.distributed.cluster import Cluster
 from mcreason.training.evidence.tasks import GeneratorTask, perplexity
 from mcreason.training.loop.trainer import Trainer
-from mcreason.training.runs.run_folder import SUMMARY
+from mcreason.training.runs.best_model import MODEL
+from mcreason.training.runs.names import SUMMARY
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,8 @@ class Stages:
             cluster.on_main(lambda: write_json(folder / SUMMARY, report))
         cluster.on_main(lambda: shutil.rmtree(folder / "checkpoints", ignore_errors=True))
         self.reports[name] = cluster.on_main(lambda: read_json(folder / SUMMARY))
-        return folder / "model"
+        cluster.wait_for(folder / MODEL)
+        return folder / MODEL
 
     def train_generator(
         self,

@@ -156,6 +156,7 @@ class Trainer(Stepper):
         path, self.best, damage = self.cluster.on_main(look)
         if path is None:
             return {"step": 0, "seconds": 0.0, "examples": 0, "tokens": 0, "training_seconds": 0.0}
+        self.cluster.wait_for(path)
         state = checkpoints.load(path, self.engine, self.frozen_digest)
         if damage and state["best"]:
             self.best, self.damage = state["best"], damage
@@ -171,6 +172,7 @@ class Trainer(Stepper):
             log.warning("%s. Only a better model than that of step %d can now take its place.", self.damage, best_step)
             return False
         log.warning("%s. Making the model of step %d again, from %s.", self.damage, best_step, path)
+        self.cluster.wait_for(path)
         start = checkpoints.load(path, self.engine, self.frozen_digest)["step"]
         for step in range(start + 1, best_step + 1):
             self.step(step)

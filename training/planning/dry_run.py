@@ -16,7 +16,6 @@ from mcreason.training.feature_cache import FeatureSet
 from mcreason.training.planning.here import estimate_here
 from mcreason.training.planning.wording import duration, gigabytes
 from mcreason.training.run import TrainingRun
-from mcreason.training.runs.names import LOCK
 from mcreason.training.runs.run_folder import RunFolder, is_in_use
 
 
@@ -70,7 +69,7 @@ def _state(folder: RunFolder) -> str:
     existing = next(each for each in (path, *path.absolute().parents) if each.exists())
     if not existing.is_dir():
         raise UserError(f"output: cannot use {path} as a folder: {existing} is a file")
-    if (path / LOCK).exists() and is_in_use(path):
+    if is_in_use(path):
         raise UserError(f"another job is using {path}. Wait for it, or give this one another output.")
     if folder.result():
         return "finished"

@@ -3,14 +3,14 @@
 import hashlib
 import json
 import logging
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from mcreason.common.errors import DamagedFile, UserError
-from mcreason.common.files import read_json, read_versioned, recover, write_json
+from mcreason.common.files import read_json, read_versioned, recover, write_json, writing
+from mcreason.common.locks import HostLock, is_held, other_host
 from mcreason.training.config.loading import flatten, to_tree, write_recipe
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.runs import best_model, migrations
@@ -43,27 +43,25 @@ MAY_CHANGE = (
 """Hardware and logging settings, in any stage."""
 
 
-def lock(folder: Path) -> FileLock:
-    """Take the folder. The operating system gives it back when the process ends, however it ends."""
+def lock(folder: Path) -> HostLock:
+    """Take the folder. If a job on another host had it, wait to see whether that one is still alive."""
+    held = HostLock(folder / LOCK)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        held = FileLock(folder / LOCK, thread_local=False)
-        held.acquire(timeout=2)
-    except Timeout:
-        raise UserError(f"another job is using {folder}. Wait for it, or give this one another output.") from None
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            if first := other_host(held.path):
+                log.warning("A job on %s had %s a moment ago. Waiting to see whether it has ended.", first[0], folder)
+            while first and other_host(held.path) == first:  # until it beats again, lets go, or is too old
+                time.sleep(0.2)
+            if not held.acquire(timeout=2):
+                raise UserError(f"another job is using {folder}. Wait for it, or give this one another output.")
     except OSError as error:
         raise UserError(f"output: cannot use {folder} as a folder: {error.strerror}") from error
     return held
 
 
 def is_in_use(folder: Path) -> bool:
-    if not folder.is_dir():
-        return False
-    try:
-        with FileLock(folder / LOCK, timeout=0):
-            return False
-    except Timeout:
-        return True
+    return is_held(folder / LOCK)
 
 
 def has_progress(folder: Path) -> bool:
@@ -103,7 +101,7 @@ class RunFolder:
         self.recipe = recipe
         self.digests: dict[str, str] = {}
         """The content of each setting that names data or a backbone, so that the files themselves may move."""
-        self._lock: FileLock | None = None
+        self._lock: HostLock | None = None
 
     def check(self) -> dict[str, str]:
         """Refuse a folder that is not this run's, and write nothing. Returns the digests that it has on record."""

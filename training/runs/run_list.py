@@ -1,6 +1,5 @@
 """The runs in a folder: state, scores, time and memory. It writes nothing, and does not load torch."""
 
-import fcntl
 import json
 import os
 from collections import Counter
@@ -12,6 +11,7 @@ from typing import Any
 
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import read_json
+from mcreason.common.locks import is_held
 from mcreason.common.markdown import markdown_table, markdown_text
 from mcreason.inference.locate import TRIALS
 from mcreason.training.runs.metrics_log import read_metrics
@@ -103,7 +103,7 @@ def _run(folder: Path) -> tuple[Row, RunRecord | None]:
             row["cross_validation"] = {key: estimate.get(key) for key in ("accuracy", "majority_accuracy", "count")}
         if isinstance(stages := summary.get("stages"), dict) and row["seconds"] and not summary.get("shared_evidence"):
             row["seconds"] += sum(stage.get("seconds", 0) for stage in stages.values())
-        row["state"] = "running" if _is_locked(folder) else state if record else "damaged"
+        row["state"] = "running" if is_held(folder / LOCK) else state if record else "damaged"
     return row, record
 
 
@@ -119,16 +119,6 @@ def _so_far(folder: Path) -> Row:
 def _has_only_finished_stages(folder: Path) -> bool:
     stages = list(folder.glob("evidence/[!.]*/"))
     return bool(stages) and all((stage / SUMMARY).exists() for stage in stages)
-
-
-def _is_locked(folder: Path) -> bool:
-    """`is_in_use` would make the lock's file, which a folder that is read-only does not allow."""
-    try:
-        with (folder / LOCK).open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 def render(rows: Sequence[Row]) -> str:

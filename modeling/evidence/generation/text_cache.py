@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import writable_cache, writing
+from mcreason.common.locks import HostLock
 from mcreason.common.process_group import Group, chunks
 from mcreason.modeling.evidence.generation.decoding import generate
 from mcreason.modeling.evidence.generation.generator import Generator, fingerprint
@@ -58,7 +59,12 @@ class TextCache:
     def _use(self, work: Callable[[sqlite3.Connection], T], retry: bool = True) -> T:
         path = writable_cache("evidence") / self.name
         try:
-            with writing(path), closing(sqlite3.connect(path, timeout=60)) as database, database:
+            with (
+                writing(path),
+                HostLock(path.with_suffix(".lock")),
+                closing(sqlite3.connect(path, timeout=60)) as database,
+                database,
+            ):
                 database.text_factory = bytes
                 database.execute(_SCHEMA)
                 return work(database)

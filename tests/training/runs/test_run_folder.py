@@ -1,16 +1,21 @@
 """What a run's folder accepts as the same run."""
 
 import json
+import os
 import shutil
 import sys
+import threading
+import time
 
 import pytest
 from safetensors.torch import load_file, save_file
 from stopping import stop_at
 
+from mcreason.common import locks
 from mcreason.common.errors import UserError
 from mcreason.data.datasets import logic
-from support import command, final_state, shell, steps, write_questions
+from mcreason.training.runs.run_folder import is_in_use, lock
+from support import command, final_state, held_by_another_host, shell, steps, write_questions
 
 
 @pytest.fixture
@@ -81,6 +86,19 @@ def test_a_finished_run_prints_its_result_from_a_read_only_folder(job):
     as_anyone = ["setpriv", "--bounding-set=-dac_override"] if job.folder.owner() == "root" else []
     shell(*as_anyone, sys.executable, "-c", f"open({str(job.folder / 'probe')!r}, 'w')", code=1)
     assert shell(*as_anyone, *job.argv()).stdout == printed
+
+
+def test_a_job_on_another_host_keeps_its_folder_while_it_lives_and_loses_it_when_dead(job, monkeypatch):
+    record = held_by_another_host(job.folder / ".lock")
+    assert is_in_use(job.folder)
+    (beat := threading.Timer(0.3, os.utime, [record, (0, time.time() + 1)])).start()
+    with pytest.raises(UserError, match="another job is using"):
+        lock(job.folder)
+    beat.join()
+    monkeypatch.setattr(locks, "STALE_SECONDS", 0.3)
+    os.utime(record)
+    lock(job.folder).release()
+    assert not is_in_use(job.folder)
 
 
 @pytest.mark.parametrize("name", ["", "config.yaml"], ids=["its folder", "its config.yaml"])
