@@ -1,8 +1,13 @@
 """The device that a process computes on: choosing it, checking that it works, and its free memory."""
 
 import os
+import socket
+import stat
 import subprocess
+import tempfile
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import psutil
 import torch
@@ -21,7 +26,20 @@ def default_device() -> torch.device:
     # On an H100, masked 16-bit attention prefers cuDNN, which plans every new shape slowly, and has given NaN
     # gradients (pytorch issue 196678). The switch is the process's, so it also covers transformers' own attention.
     torch.backends.cuda.enable_cudnn_sdp(False)
+    _keep_triton_cache_on_node()
     return torch.device("cuda", torch.cuda.current_device())
+
+
+def _keep_triton_cache_on_node() -> None:
+    """Triton's cache takes no lock, and its default, ~/.triton, is often on NFS, where nodes trip over each other."""
+    if "TRITON_CACHE_DIR" in os.environ or "TRITON_HOME" in os.environ:
+        return
+    folder = Path(tempfile.gettempdir(), f"mcreason-triton-{os.getuid()}-{socket.gethostname()}")
+    with suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+    found = folder.lstat()  # Triton runs the code that it finds there, so nobody else may have written it
+    is_private = stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077
+    os.environ["TRITON_CACHE_DIR"] = str(folder) if is_private else tempfile.mkdtemp(prefix="mcreason-triton-")
 
 
 def best_precision() -> str:

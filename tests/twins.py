@@ -31,6 +31,21 @@ MODELS = {
 }
 
 
+def upcast_bf16():
+    """Triton's interpreter multiplies the bits of bf16 values as integers. Have it multiply in fp32, as a GPU sums."""
+    import triton.language as tl
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+    dot = InterpreterBuilder.create_dot
+
+    def upcast(x):
+        if x.dtype.scalar != tl.bfloat16:
+            return x
+        return TensorHandle((x.data.astype("uint32") << 16).view("float32"), tl.float32)
+
+    InterpreterBuilder.create_dot = lambda self, a, b, *rest: dot(self, upcast(a), upcast(b), *rest)
+
+
 def assert_near(ours, theirs, dtype, floor=0.0):
     assert ours.keys() == theirs.keys()
     errors = {
@@ -166,14 +181,21 @@ def model_of(kind, device, heads, size, p):
     return model.to(device).train()
 
 
-def model_results(model, layout, attention, dtype=torch.float32, seed=0, checkpointing=False):
+def model_results(model, layout, attention, dtype=torch.float32, seed=0, checkpointing=False, rows=None):
     generator = torch.Generator().manual_seed(0)
     ids = layout.send(torch.randint(2, 50, (layout.tokens,), generator=generator))
     model.zero_grad()
     torch.manual_seed(seed)
     with torch.autocast(layout.device.type, dtype, enabled=dtype != torch.float32):
         output = packed.encode(
-            model, family_of(model.config), ids, None, layout, attention=attention, checkpointing=checkpointing
+            model,
+            family_of(model.config),
+            ids,
+            None,
+            layout,
+            attention=attention,
+            checkpointing=checkpointing,
+            rows=rows,
         )
     output.backward(torch.randn(output.shape, generator=generator).to(output))
     return {"output": output.detach()} | {n: p.grad for n, p in model.named_parameters() if p.requires_grad}
@@ -203,6 +225,13 @@ def check_model(device, kind, questions, dtype, trained, heads, size):
     else:
         ours = model_results(model.train(), layout, "triton", dtype)
     assert_models_near(ours, theirs, dtype)
+
+
+def check_rows(device, questions, heads, size):
+    """The last layer for a few tokens alone, as the plain head has it."""
+    model, layout = model_of("v3", device, heads, size, 0.0), layout_of(questions, device)
+    run = partial(model_results, model, layout, rows=layout.send(torch.tensor([0, layout.tokens - 2])))
+    assert_models_near(run("triton"), run("sdpa"), torch.float32)
 
 
 def check_dropout_repeats(device, questions, dtype, heads, size):

@@ -1,5 +1,7 @@
 import logging
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -75,3 +77,22 @@ def test_a_run_plans_by_the_free_memory_of_a_shared_card(stand_in):
     assert cluster.memory() == 12 * GIB
     torch.cuda.set_per_process_memory_fraction(0.1, 0)
     assert cluster.memory() == 8 * GIB
+
+
+def test_tritons_cache_is_a_private_folder_on_the_node(gpu, tmp_path, monkeypatch):
+    knobs = pytest.importorskip("triton").knobs
+
+    def cache(**variables):
+        with gpu():
+            monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+            for name in "TRITON_CACHE_DIR", "TRITON_HOME":
+                os.environ.pop(name, None)
+            os.environ.update(variables)
+            devices.default_device()
+            return Path(knobs.cache.dir)
+
+    own = cache()
+    assert own.parent == tmp_path and own.stat().st_mode & 0o777 == 0o700 and cache() == own
+    assert cache(TRITON_CACHE_DIR="/chosen") == Path("/chosen")
+    own.chmod(0o777)
+    assert cache() != own and cache().stat().st_mode & 0o777 == 0o700

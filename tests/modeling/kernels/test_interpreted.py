@@ -1,4 +1,4 @@
-"""The Triton kernels in Triton's interpreter, which computes bf16 wrongly and so is given fp32 and fp16."""
+"""The Triton kernels in Triton's interpreter. `twins.upcast_bf16` mends its bf16."""
 
 import multiprocessing
 import os
@@ -22,7 +22,7 @@ def interpreted():
     """Runs a check of `twins` in another process, as Triton chooses its interpreter when it is imported."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
-            pool.submit(int).result()
+            pool.submit(twins.upcast_bf16).result()
         yield lambda check, *arguments: pool.submit(check, "cpu", *arguments).result()
 
 
@@ -31,7 +31,7 @@ def interpreted():
     ("seed", "dtype", "relative", "p", "size"),
     [
         (0, torch.float32, True, 0.25, 8),
-        (1, torch.float16, True, 0.0, 24),
+        (1, torch.bfloat16, True, 0.0, 24),
         (2, torch.float32, False, 0.0, 16),
         (3, torch.float16, False, 0.25, 64),
     ],
@@ -45,13 +45,16 @@ def test_options_that_pass_over_whole_blocks_of_other_options_agree(interpreted)
     interpreted(twins.check_attention, [(20, 120, 70, 3)], torch.float16, True, 0.25, 1, 16)
 
 
-@pytest.mark.parametrize(("dtype", "p"), [(torch.float32, 0.25), (torch.float32, 0.0), (torch.float16, 0.25)])
+@pytest.mark.parametrize(
+    ("dtype", "p"), [(torch.float32, 0.25), (torch.float32, 0.0), (torch.float16, 0.25), (torch.bfloat16, 0.25)]
+)
 def test_the_fused_norm_agrees_with_its_twin(interpreted, dtype, p):
     interpreted(twins.check_norm, 11, 40, dtype, p)
 
 
-def test_a_layer_in_16_bits_agrees_with_sdpa(interpreted):
-    interpreted(twins.check_layer, LAYOUTS["shared"], torch.float16, True, 2, 16)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_layer_in_16_bits_agrees_with_sdpa(interpreted, dtype):
+    interpreted(twins.check_layer, LAYOUTS["shared"], dtype, True, 2, 16)
 
 
 def test_a_layers_backward_pass_has_the_dropout_masks_of_its_forward_pass(interpreted):
@@ -63,7 +66,7 @@ def test_a_layers_backward_pass_has_the_dropout_masks_of_its_forward_pass(interp
     [
         ("v1", "all", "separate", torch.float32),
         ("v1", "lora", "shared", torch.float32),
-        ("v1", "cast", "separate", torch.float16),
+        ("v1", "cast", "separate", torch.bfloat16),
         ("v3", "all", "shared", torch.float32),
         ("v3", "top", "separate", torch.float32),
         ("v3", "top-lora", "separate", torch.float16),
@@ -74,6 +77,10 @@ def test_a_layers_backward_pass_has_the_dropout_masks_of_its_forward_pass(interp
 )
 def test_a_model_agrees_with_sdpa(interpreted, kind, trained, layout, dtype):
     interpreted(twins.check_model, kind, LAYOUTS[layout], dtype, trained, 2, 8)
+
+
+def test_the_last_layer_for_a_few_tokens_agrees_with_sdpa(interpreted):
+    interpreted(twins.check_rows, [9, 4], 1, 16)
 
 
 def test_the_seed_fixes_dropout_with_and_without_checkpointing(interpreted):
