@@ -11,7 +11,7 @@ from torch import Tensor
 from mcreason.modeling.heads.graph_layers import LEAKY_SLOPE, GraphAttention
 from mcreason.modeling.inputs.batch import Batch
 from mcreason.modeling.kernels import scatter
-from mcreason.training.planning.peaks import best_seconds
+from mcreason.training.planning.hardware import best_seconds
 
 
 def dense_attention(layer: GraphAttention, nodes: Tensor, edges: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ from mcreason.training.distributed.memory import peak_bytes
 from mcreason.training.feature_cache import FeatureSet
 from mcreason.training.loop.schedule import Schedule
 from mcreason.training.loop.stepper import Stepper
-from mcreason.training.planning import workload
+from mcreason.training.planning import synthetic
 from mcreason.training.runs import checkpoints
 
 LORA_RANK = 8
@@ -80,8 +80,8 @@ def data(name: str, overrides: dict[str, Any], count: int) -> dict[str, Any]:
 def checkpoint(name: str, overrides: dict[str, Any], folder: Path, pretrained: bool = False) -> dict[str, Any]:
     """One optimizer step on two generated questions, one at a time, and then a save and a load."""
     recipe = load_recipe(name, {"train.global_batch_size": 2, "train.micro_batch_size": 1, **overrides})
-    backbone = Backbone(workload.architecture(recipe.model.backbone), workload.word_tokenizer())
-    questions = workload.questions(workload.lengths_for(recipe), False, recipe.train.global_batch_size)
+    backbone = Backbone(synthetic.architecture(recipe.model.backbone), synthetic.word_tokenizer())
+    questions = synthetic.questions(synthetic.lengths_for(recipe), False, recipe.train.global_batch_size)
     features = list(map(backbone.featurizer(recipe.model), questions))
     reader = Reader(recipe.model, Backbone.open(recipe.model) if pretrained else backbone, pretrained)
     cluster = Cluster(recipe.train)

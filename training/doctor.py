@@ -24,7 +24,7 @@ from mcreason.modeling.kernels.selection import choose_attention
 from mcreason.modeling.reader import Reader
 from mcreason.training.distributed.cluster import DTYPES
 from mcreason.training.distributed.machine import cores, describe_machine
-from mcreason.training.planning import workload
+from mcreason.training.planning import synthetic
 from mcreason.training.runs.metrics_log import read_metrics
 
 BACKBONES = {
@@ -40,7 +40,7 @@ TINY = {
     "intermediate_size": 128,
     "vocab_size": 512,
 }
-QUESTIONS = workload.Lengths(30, 6, 6), False, 9
+QUESTIONS = synthetic.Lengths(30, 6, 6), False, 9
 RUN_SECONDS = 600
 
 
@@ -185,7 +185,7 @@ class Doctor:
         """The losses and gradient norms of a whole `mcreason train`."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         questions = folder / "questions.jsonl"
-        questions.write_text("".join(json.dumps(each.to_json()) + "\n" for each in workload.questions(*QUESTIONS)))
+        questions.write_text("".join(json.dumps(each.to_json()) + "\n" for each in synthetic.questions(*QUESTIONS)))
         settings = {
             "output": folder / "run",
             "model.backbone": backbone,
@@ -215,7 +215,7 @@ class Doctor:
         config = self.tiny(name)
         torch.manual_seed(0)
         reader = Reader(config, Backbone.open(config), pretrained=True).to(self.device).train()
-        features = list(map(reader.featurizer(), workload.questions(*QUESTIONS)))
+        features = list(map(reader.featurizer(), synthetic.questions(*QUESTIONS)))
         batch = reader.collate(features).to(self.device)
         probe = torch.randn(*batch.input_ids.shape, TINY["hidden_size"], device=self.device)
         probe *= batch.segments[..., None] > 0
@@ -230,9 +230,9 @@ class Doctor:
 
     def _save_tiny(self, name: str) -> ModelConfig:
         """A folder like a published backbone's, weights included, as loading them takes branches of its own."""
-        shape = workload.architecture(BACKBONES[name])
+        shape = synthetic.architecture(BACKBONES[name])
         shape.update({**TINY, "initializer_range": 0.07})
-        location = workload.save_backbone(self.folder / name, shape, workload.word_tokenizer())
+        location = synthetic.save_backbone(self.folder / name, shape, synthetic.word_tokenizer())
         torch.manual_seed(0)
         AutoModel.from_config(shape).save_pretrained(location)
         return ModelConfig(str(location), dropout=0.0)

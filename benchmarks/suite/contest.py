@@ -27,7 +27,7 @@ from mcreason.training.config.recipe import Recipe
 from mcreason.training.distributed.cluster import check_gpus
 from mcreason.training.distributed.launcher_settings import BACKENDS
 from mcreason.training.distributed.memory import ModelShape
-from mcreason.training.planning import cost, fit, peaks, workload
+from mcreason.training.planning import hardware, memory_plan, step_time, synthetic
 
 log = logging.getLogger(__name__)
 
@@ -70,11 +70,11 @@ class Contest:
             raise UserError("--memory and --also-memory cap a GPU's memory, and this machine has none")
         check_gpus(options.processes or 1)
         self.precision = best_precision() if recipe.train.precision == "auto" else recipe.train.precision
-        self.peak = cache(partial(peaks.peak_flops, self.device))
+        self.peak = cache(partial(hardware.peak_flops, self.device))
         self.layouts = options.layouts or [recipe.model.layout]
         self.recipe = self._without_weights(recipe, folder / "backbone")
         self.backbone = Backbone.open(self.recipe.model)
-        self.fast = fit.is_fast(self.recipe.model, self.backbone)
+        self.fast = memory_plan.is_fast(self.recipe.model, self.backbone)
         self.attention = self._attention_backends()
 
         self.batch = recipe.train.global_batch_size
@@ -96,16 +96,16 @@ class Contest:
     def _without_weights(self, recipe: Recipe, folder: Path) -> Recipe:
         """The recipe, on a backbone that is only a shape and a tokenizer."""
         options, name = self.options, recipe.model.backbone
-        shape = workload.architecture(name)
+        shape = synthetic.architecture(name)
         if options.layers:
-            workload.cut_layers(shape, options.layers)
+            synthetic.cut_layers(shape, options.layers)
         if options.tokenizer or options.questions:
-            tokenizer = workload.real_tokenizer(options.tokenizer or name, shape)
+            tokenizer = synthetic.real_tokenizer(options.tokenizer or name, shape)
         else:
-            tokenizer = workload.word_tokenizer()
+            tokenizer = synthetic.word_tokenizer()
         for layout in self.layouts:
             Backbone(shape, tokenizer).check(replace(recipe.model, layout=layout, pretrained=False), name)  # type: ignore[arg-type]
-        location = workload.save_backbone(folder, shape, tokenizer)
+        location = synthetic.save_backbone(folder, shape, tokenizer)
         return replace(recipe, model=replace(recipe.model, backbone=str(location), pretrained=False))
 
     def _attention_backends(self) -> Sequence[str | None]:
@@ -120,11 +120,11 @@ class Contest:
     def _questions(self, count: int) -> list[Question]:
         recipe, evidence = self.recipe, bool(self.recipe.evidence.sources)
         if not self.options.questions:
-            return list(workload.questions(workload.lengths_for(recipe), evidence, count))
+            return list(synthetic.questions(synthetic.lengths_for(recipe), evidence, count))
         found = list(Source(self.options.questions, count, recipe.data.mend, evidence).labelled())
         if evidence and not any(question.all_evidence for question in found):
             log.info("The questions have no evidence, so other questions' text of the usual length stands in for it")
-            found = workload.with_stand_in_evidence(found, self.backbone.tokenizer)
+            found = synthetic.with_stand_in_evidence(found, self.backbone.tokenizer)
         return list(islice(cycle(found), count))
 
     def _recipe(self, layout: str) -> Recipe:
@@ -185,9 +185,9 @@ class Contest:
             return {**asdict(case), "error": errors[0]}
         first, questions = results[0], self._timed(case.layout)
         times = [result["seconds"] for result in results]
-        seconds, length = statistics.median(times), cost.mean_length(questions)
+        seconds, length = statistics.median(times), step_time.mean_length(questions)
         tokens = sum(map(encoded_tokens, questions))
-        flops = cost.encoder_flops(ModelShape(**first["shape"]), tokens, length, training=case.task == "train")
+        flops = step_time.encoder_flops(ModelShape(**first["shape"]), tokens, length, training=case.task == "train")
         share = case.processes * (case.threads / torch.get_num_threads() if case.threads and not self.gpu else 1)
         return {
             **asdict(case),

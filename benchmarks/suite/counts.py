@@ -25,7 +25,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.inputs.features import Features, encoded_tokens
-from mcreason.training.planning.fit import empty_reader, first_layers
+from mcreason.training.planning.memory_plan import empty_reader, first_layers
 
 aten = torch.ops.aten
 META = torch.device("meta")

@@ -27,8 +27,8 @@ from mcreason.training.config.recipe import Recipe
 from mcreason.training.distributed.cluster import DTYPES
 from mcreason.training.distributed.machine import cores, describe_machine
 from mcreason.training.distributed.memory import Setup
-from mcreason.training.planning import fit, hardware, workload
-from mcreason.training.planning.measured import FORMAT_VERSION
+from mcreason.training.planning import hardware, memory_plan, synthetic
+from mcreason.training.planning.bench_results import FORMAT_VERSION
 
 log = logging.getLogger(__name__)
 
@@ -83,9 +83,9 @@ class Bench(Contest):
         for case in self._ours():
             job = self.jobs[case.layout]
             recipe = replace(job.recipe, model=replace(job.recipe.model, attention=case.attention or "auto"))  # type: ignore[arg-type]
-            step = self._features(case.layout, [workload.longest_question(recipe)] * self.batch)
-            footprint = fit.Footprint.of(fit.empty_reader(recipe.model, self.backbone), step[0])
-            planned = fit.make_plan(footprint, recipe.train, setup, int(capacity))
+            step = self._features(case.layout, [synthetic.longest_question(recipe)] * self.batch)
+            footprint = memory_plan.Footprint.of(memory_plan.empty_reader(recipe.model, self.backbone), step[0])
+            planned = memory_plan.make_plan(footprint, recipe.train, setup, int(capacity))
             # A forked process would not count the libraries' pages that it has not touched.
             result = replace(job, steps=[step], warmup=0, server=job.server if self.gpu else None).measure(case)
             figures = {key: result[key] for key in ("attention", "peak_memory_bytes", "error") if key in result}
@@ -115,13 +115,13 @@ class Bench(Contest):
         if "textual" not in self.recipe.evidence.sources:
             return
         config = self.recipe.evidence.textual.model
-        shape = workload.architecture(config.backbone)
+        shape = synthetic.architecture(config.backbone)
         if shape.model_type == "bert":
             log.warning("Generation is left out: for a BERT, run `python -m mcreason.benchmarks.generation`")
             return
         torch.manual_seed(0)
-        generator = Generator(config, AutoModelForCausalLM.from_config(shape), workload.letter_tokenizer())
-        yield benchmark_generation(generator.to(self.device), workload.letter_prompts(64 if self.gpu else 8))
+        generator = Generator(config, AutoModelForCausalLM.from_config(shape), synthetic.letter_tokenizer())
+        yield benchmark_generation(generator.to(self.device), synthetic.letter_prompts(64 if self.gpu else 8))
 
 
 def run_bench(recipe: Recipe, options: BenchOptions, server: ForkServer | None = None) -> Iterator[Row]:

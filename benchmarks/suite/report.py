@@ -10,7 +10,7 @@ from mcreason.benchmarks.case import Case
 from mcreason.benchmarks.suite.contest import Row
 from mcreason.common.files import atomic_write, write_json
 from mcreason.common.markdown import markdown_table
-from mcreason.training.planning.wording import gigabytes
+from mcreason.training.planning.report import gigabytes
 
 log = logging.getLogger(__name__)
 

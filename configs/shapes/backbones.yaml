@@ -1,4 +1,4 @@
-# The shapes of the shipped recipes' backbones, so that `plan` and `bench` need no network.
+# The architectures of the shipped recipes' backbones, so that `plan` and `bench` need no network.
 microsoft/deberta-xlarge-mnli:
   model_type: deberta
   num_hidden_layers: 48

@@ -21,7 +21,7 @@ from mcreason.modeling.reader import Reader
 from mcreason.training import doctor
 from mcreason.training.config.loading import load_recipe
 from mcreason.training.distributed.memory import ModelShape
-from mcreason.training.planning import workload
+from mcreason.training.planning import hardware, synthetic
 from support import MCREASON, command, shell
 
 FIGURES = {
@@ -35,7 +35,7 @@ FIGURES = {
 
 @pytest.fixture(autouse=True)
 def small_peaks(monkeypatch):
-    monkeypatch.setattr(layers, "PRODUCT_SIZES", {"cpu": (64,), "cuda": (64,)})
+    monkeypatch.setattr(hardware, "PRODUCT_SIZES", {"cpu": (64,), "cuda": (64,)})
 
 
 def test_the_dense_layer_that_is_timed_computes_the_same():
@@ -129,7 +129,7 @@ def test_real_questions_take_another_tokenizer_and_stand_in_evidence(backbone, t
     bench = parts.Bench(recipe, options, tmp_path)
     assert bench.backbone.architecture.hidden_size == 1024 and len(bench.backbone.tokenizer) < 1000
     lengths = [len(bench.backbone.tokenizer.tokenize(question.evidence[0])) for question in bench.pool]
-    assert sum(lengths) / len(lengths) == pytest.approx(workload.EVIDENCE_LENGTH, rel=0.1)
+    assert sum(lengths) / len(lengths) == pytest.approx(synthetic.EVIDENCE_LENGTH, rel=0.1)
 
     options.tokenizer = str(tmp_path / "nothing")
     with pytest.raises(UserError, match="--tokenizer"):

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from mcreason.benchmarks.suite import counts
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.training.config.loading import load_recipe
-from mcreason.training.planning import cost, fit, workload
+from mcreason.training.planning import memory_plan, step_time, synthetic
 
 
 def test_a_linear_map_is_counted_as_worked_out_by_hand():
@@ -41,11 +41,13 @@ def test_a_triton_launch_is_one_operation_that_moves_its_tensors():
 def test_plans_model_of_a_layer_follows_the_counts(name):
     pytest.importorskip("triton")
     recipe = load_recipe(name)
-    backbone = Backbone(workload.architecture(recipe.model.backbone), workload.word_tokenizer())
-    step = list(map(backbone.featurizer(recipe.model), workload.questions(workload.LENGTHS["reclor"], False, 8)))
+    backbone = Backbone(synthetic.architecture(recipe.model.backbone), synthetic.word_tokenizer())
+    step = list(map(backbone.featurizer(recipe.model), synthetic.questions(synthetic.LENGTHS["reclor"], False, 8)))
     for row in counts.layer_rows(recipe.model, backbone, [step]):
-        reader = fit.empty_reader(replace(recipe.model, attention=row["attention"]), fit.first_layers(backbone, 1))
-        shape = fit.Footprint.of(reader, step[0]).shape
-        assert cost.layer_operations(shape) == pytest.approx(row["operations"], rel=0.2)
-        traffic = cost.layer_traffic(shape, row["tokens"], cost.mean_length(step), "bf16")
+        reader = memory_plan.empty_reader(
+            replace(recipe.model, attention=row["attention"]), memory_plan.first_layers(backbone, 1)
+        )
+        shape = memory_plan.Footprint.of(reader, step[0]).model
+        assert step_time.layer_operations(shape) == pytest.approx(row["operations"], rel=0.2)
+        traffic = step_time.layer_traffic(shape, row["tokens"], step_time.mean_length(step), "bf16")
         assert traffic == pytest.approx(row["traffic_bytes"], rel=0.2)

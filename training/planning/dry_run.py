@@ -3,18 +3,20 @@
 import os
 import shutil
 import tempfile
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mcreason.common.devices import default_device
 from mcreason.common.errors import UserError
 from mcreason.data import overlap
 from mcreason.training.config.loading import flatten, to_tree
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.distributed.cluster import Cluster, check_gpus
 from mcreason.training.feature_cache import FeatureSet
-from mcreason.training.planning.here import estimate_here
-from mcreason.training.planning.wording import duration, gigabytes
+from mcreason.training.planning import hardware, workload
+from mcreason.training.planning.forecast import forecast
+from mcreason.training.planning.report import duration, gigabytes, steps_and_disk
 from mcreason.training.run import TrainingRun
 from mcreason.training.runs.run_folder import RunFolder, is_in_use
 
@@ -36,25 +38,63 @@ def dry_run(recipe: Recipe, processes: int, backend: str | None) -> tuple[dict[s
             split: {"source": run.sources[split].title, "questions": len(each), "cut": each.cuts()}
             for split, each in features.items()
         }
-        estimate = estimate_here(recipe, features["train"], features.get("dev"), processes, backend)
-    folds = 0 if recipe.data.fold else recipe.data.folds or 0
-    # k folds of (k - 1) / k of the data each, and then the model itself
-    total_seconds = estimate.seconds * max(1, folds)
+        work = workload.of_features(recipe, features["train"], features.get("dev"))
+    estimate, estimate_lines = _estimate(work, processes, backend)
     free_bytes = shutil.disk_usage(next(path for path in (output, *output.absolute().parents) if path.exists())).free
     made = [name for name in recipe.evidence.sources if name != "given"]
 
     lines = [f"Output: {output} ({state}).", f"Model: {recipe.model.head} on {recipe.model.backbone}."]
     lines += [_data_line(split, each) for split, each in data.items()]
-    lines += estimate.lines()
-    if folds:
-        lines.append(f"With {folds} folds first, about {duration(total_seconds)} in all.")
-    if free_bytes < estimate.disk_bytes:
+    lines += estimate_lines
+    if free_bytes < work.disk_bytes:
         lines.append(f"The disk has only {gigabytes(free_bytes)} free.")
     if made:
         lines.append(f"Not counted: making {' and '.join(made)} evidence, and the tokens that it adds.")
-    report = {"output": str(output), "state": state, "data": data, "overlap": shared, **asdict(estimate)}
-    report |= {"total_seconds": total_seconds, "free_disk_bytes": free_bytes, "evidence_not_counted": made}
+    report = {"output": str(output), "state": state, "data": data, "overlap": shared, **estimate}
+    report |= {"free_disk_bytes": free_bytes, "evidence_not_counted": made}
     return report | {"settings": flatten(to_tree(recipe))}, lines
+
+
+def _estimate(work: workload.Workload, processes: int, backend: str | None) -> tuple[dict[str, Any], list[str]]:
+    """The steps, memory, disk space and time on this machine: for `--json`, and as lines of text."""
+    machine = hardware.measure(default_device(), work.settings.precision)
+    if backend is None or backend == "ddp":
+        backend = "ddp" if processes > 1 else "single"
+    result = forecast(work, machine, backend, processes, None)
+    plan, model, capacity = result.plan, work.footprint.model, machine.memory_each(processes)
+    figures = {
+        "device": machine.name,
+        "backend": backend,
+        "processes": processes,
+        "precision": machine.precision,
+        "steps": work.schedule.steps,
+        "steps_per_epoch": work.schedule.steps_per_epoch,
+        "parameters": model.parameters,
+        "trainable_parameters": model.trained_parameters,
+        "micro_batch": plan.micro_batch,
+        "checkpointing": plan.checkpointing,
+        "memory_bytes": plan.total,
+        "capacity_bytes": capacity,
+        "fits": plan.fits,
+        "checkpoint_bytes": work.checkpoint_bytes,
+        "model_bytes": work.model_bytes,
+        "disk_bytes": work.disk_bytes,
+        "seconds": result.seconds / work.runs,
+        "total_seconds": result.seconds,
+    }
+    verdict = "it fits" if plan.fits else "it does not fit; see `mcreason plan`"
+    if plan.fits and plan.checkpointing:
+        verdict += " with gradient checkpointing"
+    lines = [
+        f"Parameters: {model.trained_parameters:,} of {model.parameters:,} train.",
+        f"Memory: {gigabytes(plan.total)} of {gigabytes(capacity)} for each process; {verdict}.",
+        *steps_and_disk(work),
+        f"Time: about {duration(result.seconds / work.runs)} in {processes} process(es) on {machine.name} "
+        f"({backend}, {machine.precision}), estimated from this device's measured peak rates.",
+    ]
+    if work.runs > 1:
+        lines.append(f"With {work.runs} folds first, about {duration(result.seconds)} in all.")
+    return figures, lines
 
 
 def _data_line(split: str, data: dict[str, Any]) -> str:

@@ -1,6 +1,9 @@
 """What the estimate of time knows of a device: a named card's nominal figures, or this machine's measured ones."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import psutil
 import torch
@@ -8,8 +11,8 @@ import torch
 from mcreason.common.devices import best_precision
 from mcreason.common.errors import UserError
 from mcreason.training.config.loading import CONFIGS, read_yaml
+from mcreason.training.distributed.cluster import DTYPES
 from mcreason.training.distributed.machine import cores, describe_machine
-from mcreason.training.planning import peaks
 
 DEFAULT_CARD = "rtx3090"
 DEFAULT_LINK = "pcie4"
@@ -17,6 +20,11 @@ ATTAINED = 0.8
 """The share of a card's nominal rates that one large operation reaches."""
 LOOPBACK = 1.5e9
 """Bytes a second between processes on a CPU."""
+PRODUCT_SIZES = {"cuda": (256, 1024, 4096, 8192), "cpu": (256, 768, 1536)}
+PRODUCT_SECONDS = 0.03
+"""No larger product is tried after one that takes this long, as where a CPU only emulates 16 bits."""
+_KNOWN = read_yaml(CONFIGS / "shapes" / "cards.yaml")
+CARDS, LINKS = _KNOWN["cards"], _KNOWN["links"]
 
 
 @dataclass(frozen=True)
@@ -26,14 +34,14 @@ class Hardware:
     """`cpu` or `cuda`."""
     precision: str
     flops: float
-    """Of a large matrix product in that precision."""
+    """The rate of a large matrix product in that precision."""
     bandwidth: float
     """Bytes a second, as `link` is."""
     link: float
     memory: int
-    """Of each GPU, or of the whole machine for a CPU."""
+    """The bytes of each GPU, or of the whole machine for a CPU."""
     threads: int = 1
-    """Those that one process alone has on a CPU, and that `flops` and `bandwidth` were measured with."""
+    """The threads that one process alone has on a CPU, and that `flops` and `bandwidth` were measured with."""
     cores: int = 1
 
     def memory_each(self, processes: int) -> int:
@@ -41,17 +49,15 @@ class Hardware:
 
 
 def link_speed(name: str) -> float:
-    links = read_yaml(CONFIGS / "shapes" / "cards.yaml")["links"]
-    if name.lower() not in links:
-        raise UserError(f"--link is {name}, but the known links are {', '.join(links)}")
-    return float(links[name.lower()] * 1e9)
+    if name.lower() not in LINKS:
+        raise UserError(f"--link is {name}, but the known links are {', '.join(LINKS)}")
+    return float(LINKS[name.lower()] * 1e9)
 
 
 def card(name: str, link: str | None, precision: str, attention: str = "auto") -> Hardware:
-    cards = read_yaml(CONFIGS / "shapes" / "cards.yaml")["cards"]
-    if name.lower() not in cards:
-        raise UserError(f"--card is {name}, but the known cards are {', '.join(cards)}. For another, use --bench.")
-    known = cards[name.lower()]
+    if name.lower() not in CARDS:
+        raise UserError(f"--card is {name}, but the known cards are {', '.join(CARDS)}. For another, use --bench.")
+    known = CARDS[name.lower()]
     if (precision, known["precision"]) == ("bf16", "fp16"):
         raise UserError(f"train.precision is bf16, which a {name} does not have: set it to auto or fp16")
     if (attention, known["precision"]) == ("triton", "fp16"):  # both bf16 and the kernels came with sm_80
@@ -74,20 +80,48 @@ def capacity(device: torch.device) -> int:
     return psutil.virtual_memory().total
 
 
+def best_seconds(work: Callable[[], object], device: torch.device, repeats: int = 5) -> float:
+    times = []
+    for _ in range(repeats + 1):
+        began = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - began)
+    return min(times[1:])
+
+
+def peak_flops(device: torch.device, precision: str) -> float:
+    """The best rate of a few large matrix products."""
+    rates = []
+    for size in PRODUCT_SIZES[device.type]:
+        matrix = torch.randn(size, size, device=device, dtype=DTYPES[precision])
+        seconds = best_seconds(partial(torch.matmul, matrix, matrix), device)
+        rates.append(2 * size**3 / seconds)
+        if seconds > PRODUCT_SECONDS:
+            break
+    return max(rates)
+
+
+def peak_bandwidth(device: torch.device) -> float:
+    """Bytes read and written in a second, measured on one large addition."""
+    values = torch.ones(2**27 if device.type == "cuda" else 2**22, device=device)
+    return 2 * values.nbytes / best_seconds(lambda: values.add_(1), device)
+
+
 def measure(device: torch.device, precision: str) -> Hardware:
-    """It takes about a second. The link is not measured: between GPUs it is that of a known card of this name."""
+    """Measure this device's peak rates, in about a second. The link is taken from the known card of its name."""
     gpu, name = device.type == "cuda", describe_machine(device)["device"]
     if precision == "auto":
         precision = best_precision() if gpu else "fp32"
-    cards = read_yaml(CONFIGS / "shapes" / "cards.yaml")["cards"]
     plain = name.lower().replace(" ", "")
-    link = next((known["link"] for key, known in cards.items() if key in plain and "pcie" not in plain), DEFAULT_LINK)
+    link = next((known["link"] for key, known in CARDS.items() if key in plain and "pcie" not in plain), DEFAULT_LINK)
     return Hardware(
         name,
         device.type,
         precision,
-        peaks.peak_flops(device, precision),
-        peaks.peak_bandwidth(device),
+        peak_flops(device, precision),
+        peak_bandwidth(device),
         link_speed(link) if gpu else LOOPBACK,
         capacity(device),
         torch.get_num_threads(),

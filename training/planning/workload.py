@@ -1,151 +1,182 @@
-"""What benchmarks run on without a network: backbones of the real shape, and questions of realistic lengths."""
+"""From a recipe to what it asks of the hardware, with no download of weights or of a public data set."""
 
+import math
 import random
-import string
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import cycle, islice
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import NamedTuple
 
-from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoConfig, AutoTokenizer, GPT2Tokenizer, PreTrainedTokenizerFast
+import numpy as np
+import torch
+from transformers import AutoTokenizer
 
-from mcreason.common.errors import UserError
 from mcreason.common.question import Question
-from mcreason.modeling.backbones.pretrained import loading
-from mcreason.training.config.loading import CONFIGS, read_yaml
+from mcreason.data import splits
+from mcreason.modeling.backbones.backbone import Backbone
+from mcreason.modeling.inputs.features import Featurizer, batch_tokens
+from mcreason.modeling.reader import Reader
+from mcreason.training.config.loop_config import TrainConfig
 from mcreason.training.config.recipe import Recipe
+from mcreason.training.distributed.memory import ModelShape
+from mcreason.training.feature_cache import FeatureSet
+from mcreason.training.loop.schedule import Schedule
+from mcreason.training.planning import memory_plan, synthetic
+from mcreason.training.planning.step_time import mean_length
 
-_WORDS = [f"w{number}" for number in range(500)]
-_DELIMITERS = [".", ",", "and", "because", "if", "but"]
-_DELIMITER_SHARE = 0.14
+SAMPLE = 256
+"""Questions of each split whose tokens are counted."""
 
-
-class Lengths(NamedTuple):
-    """Mean tokens. Each varies by about a third."""
-
-    passage: int
-    question: int
-    option: int
-    options: int = 4
+Sampled = tuple[int, list[Question]]
+"""A split's number of questions, and some of them."""
 
 
-_DATA_SETS = read_yaml(CONFIGS / "shapes" / "data-sets.yaml")
-LENGTHS = {name: Lengths(*known["lengths"]) for name, known in _DATA_SETS.items()}
-EVIDENCE_LENGTH = 45
+class SplitStats(NamedTuple):
+    questions: int
+    tokens: Sequence[int]
+    """The `batch_tokens` of a sample of them."""
 
 
-def known_count(source: str) -> int | None:
-    """The questions in a public data set's `NAME:SPLIT`, known without downloading it."""
-    name, _, split = source.lower().partition(":")
-    split = "dev" if split in ("val", "valid", "validation") else split
-    return None if Path(source).exists() else _DATA_SETS.get(name, {}).get("questions", {}).get(split)
+@dataclass(frozen=True)
+class Workload:
+    """What a recipe asks of any hardware."""
+
+    settings: TrainConfig
+    footprint: memory_plan.Footprint
+    train: SplitStats
+    dev: SplitStats | None
+    length: float
+    """As `StepWork.length`."""
+    runs: int = 1
+    """The whole job's time as a multiple of one training's. Cross-validation makes it more than 1."""
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.settings, self.train.questions)
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        """Each trained weight and its two moments, in fp32."""
+        return 12 * self.footprint.model.trained_parameters
+
+    @property
+    def model_bytes(self) -> int:
+        """Adapters are merged into the weights."""
+        return 4 * (self.footprint.model.parameters - self.footprint.model.adapter_parameters)
+
+    @property
+    def disk_bytes(self) -> int:
+        """The most that the run holds at once. A new checkpoint or model is whole before the old one goes."""
+        return (self.settings.keep_checkpoints + 1) * self.checkpoint_bytes + 2 * self.model_bytes
 
 
-def lengths_of(source: str) -> Lengths | None:
-    return LENGTHS.get(source.lower().partition(":")[0])
+def open_backbone(recipe: Recipe) -> Backbone:
+    """Open and check the backbone as `train` does. A shipped one without its tokenizer counts words and marks."""
+    name = recipe.model.backbone
+    if not synthetic.is_shipped(name):
+        return Backbone.open(recipe.model)
+    backbone = Backbone(synthetic.architecture(name), synthetic.word_tokenizer())
+    backbone.check(recipe.model, name)
+    with suppress(OSError, ValueError):
+        backbone.tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=True, trust_remote_code=False)
+    return backbone
 
 
-def lengths_for(recipe: Recipe) -> Lengths:
-    default = LENGTHS["cosmosqa" if recipe.model.head == "cegi" else "reclor"]
-    return next(filter(None, map(lengths_of, recipe.data.train_names)), default)
+def open_reader(recipe: Recipe) -> Reader:
+    """The recipe's reader, without weights."""
+    reader = memory_plan.empty_reader(recipe.model, open_backbone(recipe))
+    if not reader.encoder.fast:  # it refuses Triton's kernels, on any device
+        reader.choose_attention(torch.device("cpu"), torch.float32)
+    return reader
 
 
-def architecture(backbone: str) -> Any:
-    known = read_yaml(CONFIGS / "shapes" / "backbones.yaml")
-    if backbone in known:
-        return AutoConfig.for_model(**known[backbone])
-    with loading(backbone):
-        return AutoConfig.from_pretrained(backbone, trust_remote_code=False)
+def footprint_of(recipe: Recipe, reader: Reader, options: int | None = None) -> memory_plan.Footprint:
+    """The footprint at full length, for this many options or the usual number."""
+    return memory_plan.Footprint.of(reader, _by_words(reader)(synthetic.longest_question(recipe, options)))
 
 
-def is_shipped(backbone: str) -> bool:
-    return backbone in read_yaml(CONFIGS / "shapes" / "backbones.yaml")
+def _by_words(reader: Reader) -> Featurizer:
+    """A featurizer for synthetic questions, whose every word is one token."""
+    return Backbone(reader.backbone.architecture, synthetic.word_tokenizer()).featurizer(reader.config, reader.head)
 
 
-def cut_layers(shape: Any, layers: int) -> None:
-    shape.num_hidden_layers = layers
-    if kinds := getattr(shape, "layer_types", None):
-        shape.layer_types = list(islice(cycle(kinds), layers))
+def of_recipe(recipe: Recipe, reader: Reader) -> Workload:
+    """The workload by a sample of the recipe's files, or by the known counts and lengths of public data."""
+    splits.check_exists(recipe.data)
+    sampled = _public(recipe)
+    featurize = _by_words(reader) if sampled else reader.featurizer()
+    sampled = sampled or _read(recipe, reader.backbone)
+    features = {split: list(map(featurize, questions)) for split, (_, questions) in sampled.items()}
+    sized = {split: SplitStats(sampled[split][0], list(map(batch_tokens, rows))) for split, rows in features.items()}
+    footprint = footprint_of(recipe, reader, max(len(question.options) for question in sampled["train"][1]))
+    length = mean_length(features["train"])
+    return Workload(recipe.train, footprint, sized["train"], sized.get("dev"), length, _runs(recipe))
 
 
-def real_tokenizer(name: str, shape: Any) -> Any:
-    remedy = "Name a like one with --tokenizer, such as FacebookAI/roberta-large for DeBERTa 1."
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise UserError(f"cannot load the tokenizer of {name} ({str(error).splitlines()[0]}). {remedy}") from error
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise UserError(f"{name} has no tokenizer files. {remedy}")
-    if tokenizer.vocab_size > shape.vocab_size:
-        sizes = f"{tokenizer.vocab_size:,} tokens, but the backbone has embeddings for {shape.vocab_size:,}"
-        raise UserError(f"the tokenizer of {name} has {sizes}")
-    return tokenizer
+def of_features(recipe: Recipe, train: FeatureSet, dev: FeatureSet | None) -> Workload:
+    """The workload by a run's real features. No weights are loaded."""
+
+    def sample(features: FeatureSet) -> list[int]:
+        return np.linspace(0, len(features) - 1, min(len(features), SAMPLE)).astype(int).tolist()
+
+    def stats(features: FeatureSet) -> SplitStats:
+        return SplitStats(len(features), [int(features.sizes[index]) for index in sample(features)])
+
+    reader, largest = memory_plan.empty_reader(recipe.model, Backbone.open(recipe.model)), int(max(train.sizes))
+    footprint = memory_plan.Footprint(ModelShape.of_reader(reader, int(train.column("length").max()), largest), largest)
+    length = mean_length(train.take(sample(train)))
+    return Workload(recipe.train, footprint, stats(train), stats(dev) if dev else None, length, _runs(recipe))
 
 
-def word_tokenizer() -> Any:
-    """One token for each word of the generated questions. In real text it counts words and marks."""
-    special = {"unk_token": "[UNK]", "pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
-    vocabulary = {word: index for index, word in enumerate([*special.values(), *_DELIMITERS, *_WORDS])}
-    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="[CLS]", eos_token="[SEP]", **special)
+def _runs(recipe: Recipe) -> int:
+    """Cross-validation trains k times on (k - 1) / k of the data, and then once on all of it."""
+    return 1 if recipe.data.fold else recipe.data.folds or 1
 
 
-def letter_tokenizer() -> Any:
-    """For a GPT-2 with random weights: one token for each byte."""
-    tokens = ["<|endoftext|>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
-    return GPT2Tokenizer(vocab={token: index for index, token in enumerate(tokens)}, merges=[])
+def _public(recipe: Recipe) -> dict[str, Sampled] | None:
+    """If all the data are public sets, their known counts, and generated questions of their usual lengths."""
+    data, names = recipe.data, {"train": recipe.data.train_names}
+    if data.dev and not data.fold:
+        names["dev"] = [data.dev]
+    known = {name: synthetic.known_count(name) or 0 for name in chain(*names.values())}
+    if not all(known.values()):
+        return None
+    counts = {split: sum(known[name] for name in each) for split, each in names.items()}
+    if "dev" not in names and (share := 1 / (data.folds or 1) if data.fold else data.dev_fraction):
+        names["dev"], counts["dev"] = names["train"], max(1, round(share * counts["train"]))
+        counts["train"] -= counts["dev"]
+    sampled = {}
+    for split, each in names.items():
+        questions: list[Question] = []
+        for name in each:
+            count = math.ceil(SAMPLE * known[name] / sum(known[other] for other in each))
+            lengths = synthetic.lengths_of(name) or synthetic.lengths_for(recipe)
+            questions += synthetic.questions(lengths, bool(recipe.evidence.sources), count)
+        limit = data.train_limit if split == "train" else data.dev_limit
+        sampled[split] = min(counts[split], limit or counts[split]), questions
+    return sampled
 
 
-def letter_prompts(count: int) -> list[tuple[str, ...]]:
-    """As many letters as a CosmosQA prompt has tokens."""
-    rng, lengths = random.Random(0), LENGTHS["cosmosqa"]
-    sizes = [(_vary(rng, lengths.passage), _vary(rng, lengths.question)) for _ in range(count)]
-    return [tuple("".join(rng.choices(string.ascii_lowercase, k=size)) for size in pair) for pair in sizes]
+def _read(recipe: Recipe, backbone: Backbone) -> dict[str, Sampled]:
+    """Every question is read, as `train` reads it, so a bad row is refused here too."""
+    sampled = {}
+    for split, source in splits.sources_of(recipe.data).items():
+        if split != "test":
+            given = replace(source, evidence="given" in recipe.evidence.sources)
+            count, questions = _reservoir(given.labelled())
+            if set(recipe.evidence.sources) - {"given"}:
+                questions = synthetic.with_stand_in_evidence(questions, backbone.tokenizer)
+            sampled[split] = count, questions
+    return sampled
 
 
-def save_backbone(folder: Path, shape: Any, tokenizer: Any) -> Path:
-    """A backbone without weights, for `model.pretrained=false`."""
-    shape.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
-
-
-def questions(lengths: Lengths, evidence: bool, count: int) -> Iterator[Question]:
-    rng = random.Random(0)
-
-    def text(mean: float) -> str:
-        kinds = [_DELIMITERS if rng.random() < _DELIMITER_SHARE else _WORDS for _ in range(_vary(rng, mean))]
-        return " ".join(map(rng.choice, kinds))
-
-    for number in range(count):
-        option = _vary(rng, lengths.option)  # one question's options are alike in length
-        options = tuple(text(option) for _ in range(lengths.options))
-        known = (text(EVIDENCE_LENGTH),) if evidence else ()
-        yield Question(str(number), text(lengths.passage), text(lengths.question), options, number % 2, known)
-
-
-def longest_question(recipe: Recipe, options: int | None = None) -> Question:
-    """A usual question, with a passage so long that every option's sequence has the full length."""
-    lengths, length = lengths_for(recipe), recipe.model.max_length
-    option = " ".join(islice(cycle(_WORDS), lengths.option))
-    passage = next(questions(lengths._replace(passage=8 * length), False, 1))
-    return replace(passage, options=(option,) * (options or lengths.options))
-
-
-def with_stand_in_evidence(found: Sequence[Question], tokenizer: Any) -> list[Question]:
-    """Evidence costs the reader the same whatever it says, so each question gets words of those after it."""
-    rng, informed = random.Random(0), []
-    for number, question in enumerate(found):
-        others = (found[(number + step) % len(found)] for step in range(1, 9))
-        text = " ".join(part for other in others for part in (other.context, other.question, *other.options))[:2000]
-        offsets = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
-        end = offsets[: _vary(rng, EVIDENCE_LENGTH)][-1][1]
-        informed.append(replace(question, evidence=(*question.evidence, text[:end])))
-    return informed
-
-
-def _vary(rng: random.Random, mean: float) -> int:
-    return max(1, round(rng.gammavariate(10, mean / 10))) if mean else 0
+def _reservoir(questions: Iterable[Question]) -> Sampled:
+    rng, rest = random.Random(0), iter(questions)
+    sample = list(islice(rest, SAMPLE))
+    count = len(sample)
+    for question in rest:
+        count += 1
+        if (place := rng.randrange(count)) < SAMPLE:
+            sample[place] = question
+    return count, sample

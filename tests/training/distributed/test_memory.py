@@ -12,7 +12,7 @@ from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.distributed import memory
 from mcreason.training.distributed.optimizer import adamw
-from mcreason.training.planning import workload
+from mcreason.training.planning import synthetic
 from tiny import ENCODERS
 
 SIZES = {"hidden_size": 128, "num_hidden_layers": 8, "num_attention_heads": 2, "vocab_size": 512, "pad_token_id": 1}
@@ -22,9 +22,9 @@ CPU = memory.Setup("cpu", "fp32", "single", 1)
 def reader_and_question(kind, **settings):
     inner = {} if kind == "gpt2" else {"intermediate_size": 512}
     architecture = AutoConfig.for_model(kind, **SIZES, **inner, **ENCODERS.get(kind, {}))
-    config, backbone = ModelConfig(max_length=128, **settings), Backbone(architecture, workload.word_tokenizer())
+    config, backbone = ModelConfig(max_length=128, **settings), Backbone(architecture, synthetic.word_tokenizer())
     reader = Reader(config, backbone, pretrained=False).train()
-    question = reader.featurizer()(workload.longest_question(Recipe(model=config)))
+    question = reader.featurizer()(synthetic.longest_question(Recipe(model=config)))
     return reader, question, memory.ModelShape.of_reader(reader, 128, batch_tokens(question))
 
 

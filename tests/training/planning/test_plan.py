@@ -14,16 +14,16 @@ from mcreason.data import splits
 from mcreason.training.config.loading import CONFIGS, load_recipe, read_yaml
 from mcreason.training.distributed.memory import Fit, ModelShape, Setup
 from mcreason.training.feature_cache import FeatureSet
-from mcreason.training.planning import fit, workload
-from mcreason.training.planning.cost import StepModel, Work
-from mcreason.training.planning.demand import open_backbone
+from mcreason.training.planning import memory_plan, synthetic
+from mcreason.training.planning.dry_run import dry_run
 from mcreason.training.planning.hardware import Hardware
-from mcreason.training.planning.here import estimate_here
+from mcreason.training.planning.step_time import StepModel, StepWork
+from mcreason.training.planning.workload import open_backbone
 from support import MCREASON, command, shell, write_questions
 
 GIB = 2**30
-SHAPE = ModelShape(10**8, layers=10, width=1000, inner=4000, heads=10, length=100)
-WORK = Work(SHAPE, [500] * 8, 100, batch=8, micro_batch=None)
+MODEL = ModelShape(10**8, layers=10, width=1000, inner=4000, heads=10, length=100)
+WORK = StepWork(MODEL, [500] * 8, 100, batch=8, micro_batch=None)
 LONG = "train.max_steps=5000", "train.eval_every=5000"
 """So that saving, which more GPUs do not hasten, takes little of the time."""
 
@@ -53,7 +53,7 @@ def test_dagatns_steps_state_and_disk_are_those_worked_out_by_hand():
     layer = 6 * 1024**2 + 2 * 1024 * 4096 + 12_288 + 1_024
     encoder = 48 * layer + 50_265 * 1024 + 1024 * 1024 + 2_048
     recipe = load_recipe("dagatn-reclor")
-    reader = fit.empty_reader(recipe.model, open_backbone(recipe))
+    reader = memory_plan.empty_reader(recipe.model, open_backbone(recipe))
     assert sum(each.numel() for each in reader.encoder.parameters()) == encoder
     count = encoder + sum(each.numel() for each in reader.head.parameters())
 
@@ -116,7 +116,7 @@ def test_times_come_from_a_benchmark_and_one_of_another_model_is_refused(backbon
     recipe = load_recipe("quickstart", {"model.backbone": backbone()})
     opened = open_backbone(recipe)
     features = FeatureSet(splits.sources_of(recipe.data)["train"], opened.featurizer(recipe.model))
-    shape = ModelShape.of_reader(fit.empty_reader(recipe.model, opened), 200, 800)
+    shape = ModelShape.of_reader(memory_plan.empty_reader(recipe.model, opened), 200, 800)
     row = {"contender": "ours", "layout": "separate", "attention": "cpu", "precision": "fp32", "memory_cap": None}
     row |= {"shape": asdict(shape), "fit": asdict(Fit(1024, False, True)), "questions_per_second": 1}
     row |= {"sizes": list(map(int, features.sizes)), "mean_length": float(features.column("length").mean())}
@@ -168,7 +168,7 @@ def test_what_train_would_refuse_is_refused(words, cause):
     ],
 )
 def test_files_that_train_would_refuse_get_the_memory_and_no_command(job, tmp_path, setting, cause, has_time):
-    questions = workload.questions(workload.Lengths(9, 3, 2), False, 3)
+    questions = synthetic.questions(synthetic.Lengths(9, 3, 2), False, 3)
     write_questions(tmp_path / "unlabelled.jsonl", (replace(each, label=None) for each in questions))
     words = (job | dict([setting.split("=")])).words()
     result = planned(*words)
@@ -184,7 +184,7 @@ def test_a_folder_with_another_run_gets_no_command(job, trained):
 
 
 def test_finetune_is_planned_with_the_settings_and_the_folds_that_it_will_choose(backbone, tmp_path):
-    questions = write_questions(tmp_path / "exam.jsonl", workload.questions(workload.Lengths(9, 3, 2), False, 40))
+    questions = write_questions(tmp_path / "exam.jsonl", synthetic.questions(synthetic.Lengths(9, 3, 2), False, 40))
     words = ["finetune", f"data.train={questions}", f"model.backbone={backbone()}", "model.entailment=false"]
     result, dry = planned(*words), json.loads(command("train", *words, "--dry-run", "--json"))
     assert (result["steps"], result["checkpoint_bytes"]) == (dry["steps"], dry["checkpoint_bytes"])
@@ -224,7 +224,7 @@ def test_the_recommended_command_starts_no_more_processes_than_a_machine_has(mon
     [("deberta-v2", "model.layout=shared"), ("gpt2", "model.lora.rank=2"), ("roberta", "model.frozen_layers=1")],
 )
 def test_the_recommended_command_trains_with_the_planned_steps_and_files(backbone, tmp_path, kind, setting):
-    questions = write_questions(tmp_path / "my exam.jsonl", workload.questions(workload.Lengths(9, 3, 2), False, 11))
+    questions = write_questions(tmp_path / "my exam.jsonl", synthetic.questions(synthetic.Lengths(9, 3, 2), False, 11))
     words = ["quickstart", f"model.backbone={backbone(kind)}", f"data.train={questions}", "data.dev=null", setting]
     result = planned(*words, "train.epochs=2", "model.max_length=64", f"output={tmp_path / 'run'}")
     command(*shlex.split(result["command"])[1:])
@@ -237,10 +237,10 @@ def test_the_recommended_command_trains_with_the_planned_steps_and_files(backbon
 
 @pytest.mark.slow
 def test_the_planned_memory_is_a_real_runs_peak(tmp_path):
-    shape = workload.architecture("cross-encoder/nli-deberta-v3-xsmall")
+    shape = synthetic.architecture("cross-encoder/nli-deberta-v3-xsmall")
     shape.vocab_size = 1000
-    folder = workload.save_backbone(tmp_path / "backbone", shape, workload.word_tokenizer())
-    longest = workload.longest_question(load_recipe("quickstart"))
+    folder = synthetic.save_backbone(tmp_path / "backbone", shape, synthetic.word_tokenizer())
+    longest = synthetic.longest_question(load_recipe("quickstart"))
     questions = write_questions(tmp_path / "long.jsonl", [replace(longest, id=name) for name in "ab"])
     words = ["quickstart", f"model.backbone={folder}", "model.pretrained=false", f"data.train={questions}"]
     words += ["data.dev=null", "train.global_batch_size=1"]
@@ -250,21 +250,18 @@ def test_the_planned_memory_is_a_real_runs_peak(tmp_path):
 
 
 def test_the_dry_runs_estimate_is_for_the_real_features(job):
-    recipe = job.load()
-    featurizer = open_backbone(recipe).featurizer(recipe.model)
-    features = {split: FeatureSet(each, featurizer) for split, each in splits.sources_of(recipe.data).items()}
-    estimate = estimate_here(recipe, features["train"], features["dev"], 2)
-    assert (estimate.steps, estimate.steps_per_epoch, estimate.backend, estimate.fits) == (6, 3, "ddp", True)
-    assert estimate.checkpoint_bytes == 12 * estimate.parameters and estimate.seconds > 0
-    assert "6 in all" in estimate.lines()[0] and not job.folder.exists()
+    estimate, lines = dry_run(job.load(), 2, None)
+    assert [estimate[key] for key in ("steps", "steps_per_epoch", "backend", "fits")] == [6, 3, "ddp", True]
+    assert estimate["checkpoint_bytes"] == 12 * estimate["parameters"] and estimate["seconds"] > 0
+    assert "6 in all" in "\n".join(lines) and not job.folder.exists()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name in read_yaml(CONFIGS / "shapes/backbones.yaml") if "xlarge" not in name]
 )
-def test_shipped_shapes_are_those_on_the_hub(name):
-    ours, theirs = workload.architecture(name), AutoConfig.from_pretrained(name)
+def test_shipped_architectures_are_those_on_the_hub(name):
+    ours, theirs = synthetic.architecture(name), AutoConfig.from_pretrained(name)
     for key in read_yaml(CONFIGS / "shapes/backbones.yaml")[name]:
         mine, real = getattr(ours, key), getattr(theirs, key)
         assert sorted(mine) == sorted(real) if isinstance(mine, list) else mine == real, key

@@ -1,4 +1,4 @@
-"""A user's `bench.json`, as the level that the model of time is scaled to."""
+"""A user's `bench.json`, whose measured step times calibrate the model of a step's time."""
 
 import statistics
 from dataclasses import dataclass, replace
@@ -9,8 +9,8 @@ from mcreason.common.errors import UserError
 from mcreason.common.files import read_json
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.distributed.memory import Fit, ModelShape, Setup
-from mcreason.training.planning.cost import StepModel, Work
 from mcreason.training.planning.hardware import Hardware, link_speed
+from mcreason.training.planning.step_time import StepModel, StepWork
 
 FORMAT_VERSION = 1
 
@@ -27,12 +27,12 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class Measured:
+class BenchResults:
     hardware: Hardware
     measurements: list[Measurement]
 
     @classmethod
-    def read(cls, path: Path, recipe: Recipe, link: str | None = None) -> "Measured":
+    def read(cls, path: Path, recipe: Recipe, link: str | None = None) -> "BenchResults":
         path = path / "bench.json" if path.is_dir() else path
         if not path.is_file():
             raise UserError(f"--bench: there is no file {path}. `mcreason bench` writes one.")
@@ -56,7 +56,7 @@ class Measured:
             raise UserError(f"{path} is damaged ({type(error).__name__}: {error}). {again}") from error
 
     def nearest(self, setup: Setup) -> Measurement:
-        """That of the same backend on the nearest number of processes, where there is one."""
+        """The measurement of the same backend on the nearest number of processes, where there is one."""
 
         def distance(measurement: Measurement) -> tuple[bool, int, bool]:
             other = measurement.model.setup
@@ -68,7 +68,7 @@ class Measured:
 
 
 def _matching_rows(report: dict[str, Any], recipe: Recipe) -> list[dict[str, Any]]:
-    """The fastest first, as `model.attention=auto` takes the faster backend."""
+    """The rows that time this recipe's training, fastest first, as `model.attention=auto` takes the faster backend."""
     rows = [
         row
         for row in [*(report.get("train") or ()), *(report.get("scaling") or ())]
@@ -80,8 +80,8 @@ def _matching_rows(report: dict[str, Any], recipe: Recipe) -> list[dict[str, Any
 
 
 def _measurement(report: dict[str, Any], row: dict[str, Any], hardware: Hardware) -> Measurement:
-    shape, batch = ModelShape(**row["shape"]), report["global_batch_size"]
-    work = Work(shape, row["sizes"], row["mean_length"], batch, report["micro_batch_size"])
+    size, batch = ModelShape(**row["shape"]), report["global_batch_size"]
+    work = StepWork(size, row["sizes"], row["mean_length"], batch, report["micro_batch_size"])
     backend = "single" if row["processes"] == 1 and row["backend"] in (None, "ddp") else row["backend"]
     setup = Setup(hardware.device, row["precision"], backend, row["processes"])
     model = StepModel(work, hardware, setup, Fit(**row["fit"]), row["threads"])

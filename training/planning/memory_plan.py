@@ -12,12 +12,14 @@ from mcreason.modeling.inputs.features import Features, batch_tokens
 from mcreason.modeling.reader import Reader
 from mcreason.training.config.loop_config import TrainConfig
 from mcreason.training.distributed import memory
-from mcreason.training.planning import workload
+from mcreason.training.planning import synthetic
 
 
 @dataclass(frozen=True)
 class Footprint:
-    shape: memory.ModelShape
+    """What a memory estimate needs of a model and its data."""
+
+    model: memory.ModelShape
     question_tokens: int
     """The `batch_tokens` of the largest question."""
 
@@ -27,13 +29,13 @@ class Footprint:
         return cls(memory.ModelShape.of_reader(reader, max(map(len, largest["input_ids"])), tokens), tokens)
 
     def fit(self, train: TrainConfig, setup: memory.Setup, capacity: int) -> memory.Fit:
-        """As training chooses it."""
+        """The micro-batch and checkpointing that training would choose."""
         least = self.question_tokens * min(train.micro_batch_size or 1, train.global_batch_size)
-        return memory.choose(self.shape, setup, capacity, least, train.gradient_checkpointing)
+        return memory.choose(self.model, setup, capacity, least, train.gradient_checkpointing)
 
 
 @dataclass(frozen=True)
-class Plan:
+class MemoryPlan:
     backend: str
     micro_batch: int
     """Questions of the largest size. Training takes more of shorter ones."""
@@ -57,29 +59,29 @@ def is_fast(config: ModelConfig, backbone: Backbone) -> bool:
 
 
 def first_layers(backbone: Backbone, layers: int) -> Backbone:
-    shape = copy.deepcopy(backbone.architecture)
-    workload.cut_layers(shape, layers)
-    return Backbone(shape, backbone.tokenizer)
+    architecture = copy.deepcopy(backbone.architecture)
+    synthetic.cut_layers(architecture, layers)
+    return Backbone(architecture, backbone.tokenizer)
 
 
 def backends(device: str, processes: int) -> list[str]:
-    """In the order of their speed."""
+    """The backends that apply, fastest first."""
     on_device = ["ddp", "zero2"] if processes > 1 else ["single"]
     return [*on_device, "zero2-offload"] if device == "cuda" else on_device
 
 
-def make_plan(footprint: Footprint, train: TrainConfig, setup: memory.Setup, capacity: int) -> Plan:
-    shape, question = footprint.shape, footprint.question_tokens
+def make_plan(footprint: Footprint, train: TrainConfig, setup: memory.Setup, capacity: int) -> MemoryPlan:
+    model, question = footprint.model, footprint.question_tokens
     fit, share = footprint.fit(train, setup, capacity), math.ceil(train.global_batch_size / setup.processes)
     micro_batch = min(fit.tokens // question, train.micro_batch_size or share, share)
-    activations = micro_batch * question * memory.bytes_per_token(shape, setup, fit.checkpointing)
-    parts = {**memory.fixed_bytes(shape, setup), "activations": activations}
+    activations = micro_batch * question * memory.bytes_per_token(model, setup, fit.checkpointing)
+    parts = {**memory.fixed_bytes(model, setup), "activations": activations}
     if not parts["libraries"]:
         del parts["libraries"]
-    return Plan(setup.backend, micro_batch, fit.checkpointing, parts, fit.fits)
+    return MemoryPlan(setup.backend, micro_batch, fit.checkpointing, parts, fit.fits)
 
 
-def recommend(plans: list[Plan]) -> Plan | None:
+def recommend(plans: list[MemoryPlan]) -> MemoryPlan | None:
     """Recomputing and offloading cost time, so they come only when nothing else fits."""
     fitting = [plan for plan in plans if plan.fits]
     return min(fitting, key=lambda plan: (plan.backend == "zero2-offload", plan.checkpointing), default=None)
