@@ -26,7 +26,7 @@ from mcreason.inference.batching import (
 from mcreason.inference.calibration import tempered
 from mcreason.modeling.evidence.controls import mismatched
 from mcreason.modeling.evidence.evidence_sources import EvidenceSource, add_evidence, open_sources
-from mcreason.modeling.inputs.features import Features, batch_tokens
+from mcreason.modeling.inputs.features import Features, batch_tokens, cut_parts
 from mcreason.modeling.reader import Reader
 
 log = logging.getLogger(__name__)
@@ -39,10 +39,16 @@ class Answer(NamedTuple):
     question: Question
     """With the evidence that the model read."""
     probabilities: list[float]
+    cut: Sequence[str] = ()
+    """The parts that lost text to the model's length: any of `PARTS`, and a language model's `examples`."""
 
     @property
     def prediction(self) -> int:
         return self.probabilities.index(max(self.probabilities))
+
+    @property
+    def text(self) -> str:
+        return self.question.options[self.prediction]
 
 
 def model_sources(folder: Path, group: Group) -> dict[str, EvidenceSource]:
@@ -60,8 +66,8 @@ class BaseAnswerer(ABC):
     """In words, how a model that was not trained for this scores an option."""
 
     @abstractmethod
-    def score(self, questions: Sequence[Question]) -> tuple[list[list[float]], int]:
-        """Each question's probabilities, from the evidence that it has, and how many of them were cut."""
+    def score(self, questions: Sequence[Question]) -> tuple[list[list[float]], list[list[str]]]:
+        """Each question's probabilities, from the evidence that it has, and the parts of it that were cut."""
 
     def answer(self, questions: Iterable[Question], evidence: str = "own") -> Iterator[Answer]:
         """One answer for each question, in their order. Each reads its `own` evidence, `none`, or an `other` one's."""
@@ -70,9 +76,9 @@ class BaseAnswerer(ABC):
         for chunk in _chunks_of_several(each.question for each in add_evidence(questions, sources)):
             informed += sum(bool(question.all_evidence) for question in chunk)
             read = mismatched(chunk) if evidence == "other" else chunk
-            probabilities, newly_cut = self.score(read)
-            yield from map(Answer, read, probabilities)
-            count, cut = count + len(chunk), cut + newly_cut
+            probabilities, cuts = self.score(read)
+            yield from map(Answer, read, probabilities, cuts)
+            count, cut = count + len(chunk), cut + sum(map(bool, cuts))
         if evidence != "own" and not (informed if sources else self.sources):
             log.warning("The model reads no evidence for these questions, so --evidence changes nothing")
         elif sources and count and not informed and not self.scoring:
@@ -107,9 +113,9 @@ class ReaderAnswerer(BaseAnswerer):
         self.featurizer = reader.featurizer()
         self.max_length = self.featurizer.max_length
 
-    def score(self, questions: Sequence[Question]) -> tuple[list[list[float]], int]:
+    def score(self, questions: Sequence[Question]) -> tuple[list[list[float]], list[list[str]]]:
         features = [self.featurizer(question) for question in questions]
-        return self.probabilities(features), sum(any(each["cut"]) for each in features)
+        return self.probabilities(features), list(map(cut_parts, features))
 
     def probabilities(self, features: Sequence[Features]) -> list[list[float]]:
         """Calibrated."""
@@ -142,4 +148,5 @@ def averaged(streams: Sequence[Iterable[Answer]]) -> Iterator[Answer]:
     """Several models' answers to the same questions, as the mean of their probabilities."""
     for answers in zip(*streams, strict=True):
         shares = zip(*(answer.probabilities for answer in answers), strict=True)
-        yield Answer(answers[0].question, [sum(each) / len(answers) for each in shares])
+        cut = list(dict.fromkeys(part for answer in answers for part in answer.cut))
+        yield Answer(answers[0].question, [sum(each) / len(answers) for each in shares], cut)

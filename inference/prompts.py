@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.inference.prefix_tree import Request
+from mcreason.modeling.inputs.cutting import option_limit
 
 SCORINGS = {
     "length": "each option's log-likelihood per character",
@@ -62,6 +63,14 @@ def make_prompting(
     return Prompting(scoring or "length", chat, chosen, min(wanted, len(chosen)))
 
 
+class Prompted(NamedTuple):
+    requests: list[Request]
+    """One for each option."""
+    options: Sequence[str]
+    """As far as they are scored."""
+    cut: list[str]
+
+
 class Prompter:
     def __init__(self, tokenizer: Any, prompting: Prompting, max_length: int) -> None:
         self.tokenizer, self.prompting, self.max_length = tokenizer, prompting, max_length
@@ -70,45 +79,86 @@ class Prompter:
         special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
 
-    def texts(self, question: Question) -> tuple[str, list[str]]:
-        """The prompt, and what follows it for each option."""
+    def examples_for(self, question: Question) -> list[Question]:
         others = (each for each in self.prompting.examples if _wording(each) != _wording(question))
-        shots = [(self._ask(each), self._replies(each)[each.label or 0]) for each in others][: self.prompting.shots]
+        return list(islice(others, self.prompting.shots))
+
+    def texts(self, question: Question, examples: Sequence[Question] | None = None) -> tuple[str, list[str]]:
+        """Return the prompt, and what follows it for each option."""
+        examples = self.examples_for(question) if examples is None else examples
+        shots = [(self._ask(each), self._replies(each)[each.label or 0]) for each in examples]
         asked, replies = self._ask(question), self._replies(question)
         if not self.prompting.chat:
-            examples = "".join(f"{ask}\nAnswer: {reply}\n\n" for ask, reply in shots)
-            return f"{examples}{asked}\nAnswer:", [f" {reply}" for reply in replies]
+            shown = "".join(f"{ask}\nAnswer: {reply}\n\n" for ask, reply in shots)
+            return f"{shown}{asked}\nAnswer:", [f" {reply}" for reply in replies]
         turns = [*(text for shot in shots for text in shot), asked]
         messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)]
         # A model that would think first is told not to. Other templates ignore the argument.
         options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
         return self.tokenizer.apply_chat_template(messages, **options), replies
 
-    def requests(self, question: Question) -> tuple[list[Request], bool]:
-        """One for each option, and whether any text was cut: the prompt's start, or a very long option's end."""
-        prompt, replies = self.texts(question)
-        reach = MAX_TOKEN_CHARACTERS * self.max_length
-        cut = max(map(len, (prompt, *replies))) > reach
-        prompt, replies = prompt[-reach:], [reply[:reach] for reply in replies]
+    def prompt(self, question: Question) -> Prompted:
+        """Texts are cut before they go into the prompt, so its labels and its chat template stay whole."""
+        examples = self.examples_for(question)
+        read, shown = _clipped(question, MAX_TOKEN_CHARACTERS * self.max_length), examples
+        while True:  # tokens merge across the seams, so one cut may not be enough
+            requests = self._requests(read, shown)
+            if (excess := max(len(request.tokens) for request in requests) - self.max_length) <= 0:
+                break
+            before, (read, shown) = (read, shown), self._shortened(read, shown, excess)
+            if (read, shown) == before:
+                raise UserError(f"question {question.id} cannot be cut to the model's {self.max_length} tokens")
+        cut = {
+            "passage": read.context != question.context,
+            "question": read.question != question.question,
+            "option": read.options != question.options,
+            "evidence": _facts(read) != _facts(question),
+            "examples": len(shown) < len(examples),
+        }
+        return Prompted(requests, read.options, [part for part, was_cut in cut.items() if was_cut])
+
+    def _shortened(self, question: Question, examples: list[Question], excess: int) -> tuple[Question, list[Question]]:
+        """Cut as for a reader. Examples go first, each as a whole."""
+        texts = [question.context, question.question, _facts(question), *question.options]
+        tokens = self._encode(texts)
+        passage, asked, facts, *options = map(len, tokens)
+        blank = Question("", "", "?", ("a", "b"))
+        prompts = [self.texts(blank, shown)[0] for shown in [(), *([each] for each in examples)]]
+        alone, *with_each = map(len, self._encode(prompts))
+        shots = [length - alone for length in with_each]
+        combine = sum if self.prompting.scoring == "letter" else max
+        room = passage + asked + facts + sum(shots) + combine(options) - excess
+        limit = option_limit(room, passage, asked, facts + sum(shots), options, combine)
+        excess -= combine(options) - combine(min(each, limit) for each in options)
+        while shots and excess > 0:
+            excess -= shots.pop()
+        kept = [passage, asked, facts, *(min(each, limit) for each in options)]
+        for index in 2, 0, 1:
+            lost = max(0, min(excess, kept[index]))
+            kept[index], excess = kept[index] - lost, excess - lost
+        stem = 1 if question.question.strip() else 0
+        for index, (ids, count) in enumerate(zip(tokens, kept, strict=True)):
+            if count < len(ids):
+                part = ids[len(ids) - count :] if index == stem else ids[:count]
+                texts[index] = self.tokenizer.decode(part, clean_up_tokenization_spaces=False).strip("\ufffd")
+        return _with_texts(question, texts), examples[: len(shots)]
+
+    def _requests(self, question: Question, examples: Sequence[Question]) -> list[Request]:
+        prompt, replies = self.texts(question, examples)
         context, *wholes = self._encode([prompt, *(prompt + reply for reply in replies)])
         continuations = [
             # A token may span the seam, and would take the option's first characters with it.
             whole[len(context) :] if whole[: len(context)] == context else self._encode([reply])[0]
             for whole, reply in zip(wholes, replies, strict=True)
         ]
-        continuations = [tokens or (self.tokenizer.eos_token_id or 0,) for tokens in continuations]
-        # The longest option decides the cuts, so that every option follows the same prompt.
-        room, longest = self.max_length - len(self._start), max(map(len, continuations))
-        option_room = min(longest, max(room // 2, room - len(context)))
-        kept = self._start + context[-(room - option_room) :]
-        requests = [Request(kept + tokens[:option_room], len(kept)) for tokens in continuations]
-        return requests, cut or len(context) + longest > room
+        start, empty = self._start + context, (self.tokenizer.eos_token_id or 0,)
+        return [Request(start + (tokens or empty), len(start)) for tokens in continuations]
 
     def _encode(self, texts: list[str]) -> list[tuple[int, ...]]:
         return list(map(tuple, self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]))
 
     def _ask(self, question: Question) -> str:
-        parts = {"Facts": " ".join(dict.fromkeys(question.all_evidence)), "Passage": question.context}
+        parts = {"Facts": _facts(question), "Passage": question.context}
         lines = [f"{name}: {text.strip()}" for name, text in parts.items() if text.strip()]
         lines.append(f"Question: {question.question.strip()}")
         if self.prompting.scoring == "letter":
@@ -132,6 +182,23 @@ class Prompter:
     def _as_text(self, text: str) -> str:
         """A zero-width space keeps a user's `<|im_end|>` from ending the turn."""
         return self._special.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
+
+
+def _facts(question: Question) -> str:
+    return " ".join(dict.fromkeys(question.all_evidence))
+
+
+def _with_texts(question: Question, texts: Sequence[str]) -> Question:
+    passage, asked, facts, *options = texts
+    return Question(question.id, passage, asked, tuple(options), evidence=(facts,))
+
+
+def _clipped(question: Question, characters: int) -> Question:
+    texts = [question.context, question.question, _facts(question), *question.options]
+    stem = 1 if question.question.strip() else 0
+    return _with_texts(
+        question, [text[-characters:] if n == stem else text[:characters] for n, text in enumerate(texts)]
+    )
 
 
 def _wording(question: Question) -> tuple[str, str, list[str]]:

@@ -10,7 +10,7 @@ from mcreason.common.process_group import Group
 from mcreason.common.question import Question
 from mcreason.inference.answering import BaseAnswerer, ReaderAnswerer
 from mcreason.inference.log_likelihoods import LanguageModel
-from mcreason.inference.prompts import BY_ENTAILMENT, Prompter, Prompting
+from mcreason.inference.prompts import BY_ENTAILMENT, Prompted, Prompter, Prompting
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.backbones.families import family_of
 from mcreason.modeling.backbones.pretrained import BUILDING, loading
@@ -52,19 +52,19 @@ class LikelihoodAnswerer(BaseAnswerer):
         self.max_length = self.model.max_length
         self.prompter = Prompter(tokenizer, prompting, self.max_length)
 
-    def log_likelihoods(self, questions: Sequence[Question]) -> tuple[list[list[float]], int]:
-        """Those of each question's options, and how many questions were cut."""
-        asked = [self.prompter.requests(question) for question in questions]
-        values = iter(self.model.log_likelihoods([request for requests, _ in asked for request in requests]))
-        return [[next(values) for _ in requests] for requests, _ in asked], sum(cut for _, cut in asked)
+    def log_likelihoods(self, questions: Sequence[Question]) -> tuple[list[list[float]], list[Prompted]]:
+        """Return those of each question's options, and how each question was asked."""
+        asked = [self.prompter.prompt(question) for question in questions]
+        values = iter(self.model.log_likelihoods([request for each in asked for request in each.requests]))
+        return [[next(values) for _ in each.requests] for each in asked], asked
 
-    def score(self, questions: Sequence[Question]) -> tuple[list[list[float]], int]:
-        rows, cut = self.log_likelihoods(questions)
+    def score(self, questions: Sequence[Question]) -> tuple[list[list[float]], list[list[str]]]:
+        rows, asked = self.log_likelihoods(questions)
         probabilities = []
-        for question, row in zip(questions, rows, strict=True):
+        for each, row in zip(asked, rows, strict=True):
             scores = torch.tensor(row, dtype=torch.float64)
             if self.prompter.prompting.scoring == "length":
-                lengths = torch.tensor([max(1, len(text.strip())) for text in question.options], dtype=torch.float64)
+                lengths = torch.tensor([max(1, len(text.strip())) for text in each.options], dtype=torch.float64)
                 scores *= lengths.mean() / lengths  # per character alone, all probabilities would be about equal
             probabilities.append(scores.softmax(0).tolist())
-        return probabilities, cut
+        return probabilities, [each.cut for each in asked]

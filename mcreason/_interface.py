@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
@@ -33,6 +33,8 @@ class Prediction:
     answer: str
     """Its text."""
     probabilities: list[float]
+    cut: list[str] = field(default_factory=list)
+    """The parts that lost text to the model's length: `passage`, `question`, `option`, `evidence` or `examples`."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Model:
         unlabelled = {**(settings or {}), "data.labels": "ignore"}
         answers = self._model.answer(as_questions(questions, unlabelled, self._found.mend))
         return [
-            Prediction(each.question.id, each.prediction, each.question.options[each.prediction], each.probabilities)
+            Prediction(each.question.id, each.prediction, each.text, each.probabilities, list(each.cut))
             for each in answers
         ]
 

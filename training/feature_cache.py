@@ -16,7 +16,7 @@ from mcreason.common.question import Question
 from mcreason.data.sources import content_digest
 from mcreason.modeling.inputs.features import PARTS, Features, Featurizer, batch_tokens
 
-VERSION = 2
+VERSION = 3
 """Raise this whenever the same question would get other features. A test pins it to what the featurizer gives."""
 
 

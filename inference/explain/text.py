@@ -30,10 +30,11 @@ def readings(featurizer: Featurizer, question: Question, features: Features) -> 
             "option_evidence": (own_parts[index], own_texts[index]),
         }
         read = _units_by_part(row, features["units"][index])
+        skipped = {_name(part): part.skipped for part in row if part.ids}
         reading = {}
         for name in dict.fromkeys([*read, *whole]):
             part, text = whole[name]
-            runs = list(_runs(text, part, read.get(name, [])))
+            runs = list(_runs(text, part, read.get(name, []), skipped.get(name, 0)))
             if (end := sum(len(run.text) for run in runs)) < len(text):
                 runs.append(cuts.get((text, end)) or cuts.setdefault((text, end), TextSpan(text[end:], "cut")))
             reading[name] = runs
@@ -58,19 +59,21 @@ def _units_by_part(row: list[Part], units: list[int]) -> dict[str, list[int]]:
     return {_name(part): own for part, own in taken if own and part.segment != Segment.NONE}
 
 
-def _runs(text: str, part: Part, units: list[int]) -> Iterator[TextSpan]:
-    """The start of `text` that the model read, as tokens that lie in these units."""
-    whole = len(units) == len(part.ids)
+def _runs(text: str, part: Part, units: list[int], skipped: int) -> Iterator[TextSpan]:
+    """Yield `text` as far as the model read it: `skipped` tokens that were cut, then tokens that lie in these units."""
+    whole = skipped + len(units) == len(part.ids)
+    begin = min(part.offsets[skipped][0], len(part.text) - 1) if skipped else 0
     end = len(part.text) if whole else part.offsets[len(units) - 1][1] if units else 0
     places = _places(text, part.text, end)
-    numbers = {role: unit for role, unit in zip(part.roles, units, strict=False) if role >= 0}
-    done = 0
+    numbers = {role: unit for role, unit in zip(part.roles[skipped:], units, strict=False) if role >= 0}
+    if done := places[begin] if begin else 0:
+        yield TextSpan(text[:done], "cut")
     for index, span in enumerate(part.spans):
         if span.start >= end:
             break
-        if span.kind == "unit" and index not in numbers:  # no token is its own, so it is no node
+        if span.end <= begin or (span.kind == "unit" and index not in numbers):  # a unit without a token is no node
             continue
-        start, stop = places[span.start], places[min(span.end, end) - 1] + 1
+        start, stop = places[max(span.start, begin)], places[min(span.end, end) - 1] + 1
         if done < start:
             yield TextSpan(text[done:start], "other")
         yield TextSpan(text[start:stop], span.kind, numbers.get(index))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from mcreason.common.question import Question
 from mcreason.modeling.inputs import discourse
+from mcreason.modeling.inputs.cutting import option_limit
 from mcreason.modeling.inputs.template import Template
 
 # What a token is, other than a member of the unit with that number.
@@ -42,6 +43,10 @@ class Features(TypedDict):
     positions: list[list[int]]
 
 
+def cut_parts(features: Features) -> list[str]:
+    return [part for part, tokens in zip(PARTS, features["cut"], strict=True) if tokens]
+
+
 def encoded_tokens(features: Features) -> int:
     """How many tokens the backbone reads."""
     repeats = sum(sum(row) for row in features["shared"][1:])
@@ -64,18 +69,27 @@ class Part(NamedTuple):
     """Where in `text` each token lies, as far as a sequence could reach."""
     own: bool = False
     """It belongs to one option."""
+    skipped: int = 0
+    """Tokens cut from its start."""
 
     def first(self, count: int) -> "Part":
         return self._replace(ids=self.ids[:count], roles=self.roles[:count])
 
+    def last(self, count: int) -> "Part":
+        skipped = len(self.ids) - count
+        return self._replace(ids=self.ids[skipped:], roles=self.roles[skipped:], skipped=skipped)
+
 
 class Featurizer:
-    """Lays out `[CLS] passage [SEP] question option [SEP] evidence [SEP]`, leaving out the parts that are empty.
+    """Builds `[CLS] passage [SEP] question option [SEP] evidence [SEP]`, leaving out the parts that are empty.
 
     A separator also follows the question if `separate_question` is set, as CEGI has it, or if the first segment is
     empty. With `evidence_first`, evidence follows the passage within that segment. An option's own evidence follows
     the question's.
     """
+
+    cutting = "balanced"
+    """`train.cutting`. Only a training run sets it, so every saved model answers with `balanced`."""
 
     def __init__(
         self,
@@ -101,7 +115,7 @@ class Featurizer:
 
     def settings(self) -> list[Any]:
         """All that decides the features, besides the question and this code."""
-        choices = self.max_length, self.separate_question, self.shared, self.evidence_first
+        choices = self.max_length, self.separate_question, self.shared, self.evidence_first, self.cutting
         return [self.splitter.to_str(), self.template, *choices, discourse.CONNECTIVES]
 
     def __call__(self, question: Question) -> Features:
@@ -129,17 +143,26 @@ class Featurizer:
 
         # The longest option decides the cuts, so that every option is read against the same text.
         longest_own = max(len(part.ids) for part in own)
-        longest_option = max(len(option.ids) for option in options)
-        wanted = [len(passage.ids), len(asked.ids), longest_option, len(evidence.ids) + longest_own]
+        option_lengths = [len(option.ids) for option in options]
+        wanted = [len(passage.ids), len(asked.ids), max(option_lengths), len(evidence.ids) + longest_own]
         room = self.max_length - len(start.ids) - len(separator.ids)
         kept = [0] * 4
         separators = [len(after_premise.ids), len(after_question.ids) if separate else 0, 0, len(separator.ids)]
+        if self.evidence_first:
+            separators[3] = 0 if passage.ids else len(after_premise.ids)
+        allowed = list(wanted)
+        if self.cutting == "balanced":
+            needs = [want and want + extra for want, extra in zip(wanted, separators, strict=True)]
+            allowed[2] = min(wanted[2], option_limit(room, needs[0], needs[1], needs[3], option_lengths))
         for index in 2, 1, 0, 3:
             if index == 3 and self.evidence_first:
                 separators[3] = 0 if kept[0] else len(after_premise.ids)
-            kept[index] = max(0, min(wanted[index], room - separators[index]))
+            kept[index] = max(0, min(allowed[index], room - separators[index]))
             room -= kept[index] + separators[index] if kept[index] else 0
-        passage, asked = passage.first(kept[0]), asked.first(kept[1])
+        passage, asked = (
+            part.last(count) if part.segment == self._stem(question) else part.first(count)
+            for part, count in ((passage, kept[0]), (asked, kept[1]))
+        )
         evidence = evidence.first(max(0, kept[3] - longest_own))  # an option's own is the last to go
 
         rows = []
@@ -158,10 +181,10 @@ class Featurizer:
 
     def parts(self, question: Question) -> list[Part]:
         """Passage, question, its evidence and each option, before any cut."""
-        joined = not self._separates(question)
+        joined, stem = not self._separates(question), self._stem(question)
         return [
-            self._part(Segment.PASSAGE, question.context),
-            self._part(Segment.QUESTION, question.question),
+            self._part(Segment.PASSAGE, question.context, keeps_end=stem == Segment.PASSAGE),
+            self._part(Segment.QUESTION, question.question, keeps_end=stem == Segment.QUESTION),
             self._part(Segment.EVIDENCE, " ".join(question.evidence), self._after_passage(question)),
             *(self._part(Segment.OPTION, text, joined)._replace(own=True) for text in question.options),
         ]
@@ -174,6 +197,12 @@ class Featurizer:
         texts = map(" ".join, question.option_evidence)
         return [self._part(Segment.EVIDENCE, text, joined)._replace(own=True) for text in texts]
 
+    def _stem(self, question: Question) -> Segment | None:
+        """Return the part that the options follow, which keeps its end when it is cut."""
+        if self.cutting != "balanced":
+            return None
+        return Segment.QUESTION if question.question.strip() else Segment.PASSAGE
+
     def _after_passage(self, question: Question) -> bool:
         return self.evidence_first and bool(question.context.strip())
 
@@ -184,12 +213,12 @@ class Featurizer:
     def _separates(self, question: Question) -> bool:
         return self.separate_question or not self._has_premise(question)
 
-    def _part(self, segment: Segment, text: str, joined: bool = False) -> Part:
+    def _part(self, segment: Segment, text: str, joined: bool = False, keeps_end: bool = False) -> Part:
         text = " ".join(text.split())
         if joined and text:
             text = " " + text  # byte-level tokenizers mark a word's start by its space
         encoded = self.splitter.encode(text, add_special_tokens=False)
-        spans, offsets = discourse.split(text), encoded.offsets[: self.max_length]
+        spans, offsets = discourse.split(text), encoded.offsets[: None if keeps_end else self.max_length]
         ids = [self._as_text.get(token, token) for token in encoded.ids]
         return Part(segment, ids, _roles(spans, offsets), text, spans, offsets)
 

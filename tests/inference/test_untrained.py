@@ -130,17 +130,64 @@ def test_given_evidence_is_read(language_model, classifier):
         assert plain.probabilities != pytest.approx(informed.probabilities, abs=1e-5)
 
 
-def test_a_long_question_loses_its_start_and_a_special_token_is_text(language_model):
+FILLER = "The tap is open and the sink is full. " * 300
+COLOURS = ("red", "green", "blue")
+
+
+@pytest.fixture(params=["classifier", "language model", "by letter", "separate", "shared"])
+def any_model(request, classifier, language_model, trained, tmp_path):
+    if request.param == "classifier":
+        return mcreason.load(classifier)
+    if request.param in ("separate", "shared"):
+        folder = shutil.copytree(trained("plain") / "model", tmp_path / "model")
+        manifest = json.loads((folder / "mcreason.json").read_text())
+        manifest["model"]["layout"] = request.param
+        (folder / "mcreason.json").write_text(json.dumps(manifest))
+        (folder / "checksums.json").unlink()
+        return mcreason.load(folder)
+    folder = shutil.copytree(language_model, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text()) | {"max_position_embeddings": 256}
+    (folder / "config.json").write_text(json.dumps(config))
+    return mcreason.load(folder, scoring="letter" if request.param == "by letter" else "length")
+
+
+def test_what_tells_two_questions_apart_survives_cutting_and_the_answer_says_what_was_cut(any_model):
+    cases = [
+        (["question"], lambda word: Question("1", "", f"{FILLER}What is {word}?", COLOURS)),
+        (["passage"], lambda word: Question("1", f"{FILLER}The {word} is", "", COLOURS)),
+        (["passage"], lambda word: Question("1", FILLER, f"What is {word}?", COLOURS)),
+        (["option"], lambda word: Question("1", f"It is {word}.", "What is it?", (*COLOURS, FILLER))),
+        (["passage", "question", "option"], lambda word: Question("1", FILLER, FILLER + word, (*COLOURS, FILLER))),
+        (["passage", "option"], lambda word: Question("1", f"{word} {FILLER}", "So?", (FILLER, f"No. {FILLER}"))),
+        ([], lambda word: Question("1", f"It is {word}.", "What is it?", COLOURS)),
+    ]
+    for cut, make in cases:
+        first, again, second = (any_model.predict(make(word))[0] for word in ("dark", "dark", "wet"))
+        assert first.probabilities == again.probabilities != second.probabilities, cut
+        assert first.cut == second.cut == cut
+
+
+def test_a_language_models_prompt_keeps_its_frame_and_a_special_token_is_text(language_model):
     tokenizer = AutoTokenizer.from_pretrained(language_model)
-    prompter = Prompter(tokenizer, Prompting(), max_length=64)
-    requests, cut = prompter.requests(replace(BIRD, context="word " * 1000, options=("", "x" * 100, "a cat")))
-    prompts = {tokenizer.decode(request.tokens[: request.prompt_length]) for request in requests}
-    assert cut and len(prompts) == 1 and prompts.pop().endswith("Question: What flies?\nAnswer:")
-    assert [len(request.tokens) for request in requests] == [33, 64, 36]
-    assert not prompter.requests(BIRD)[1]
+
+    def asked(question, length, **prompting):
+        requests, options, cut = Prompter(tokenizer, Prompting(**prompting), length).prompt(question)
+        assert max(len(request.tokens) for request in requests) <= length
+        (prompt,) = {tokenizer.decode(request.tokens[: request.prompt_length]) for request in requests}
+        return prompt, options, cut
+
+    prompt, options, cut = asked(replace(BIRD, context="word " * 1000, options=("", "x" * 100, "a cat")), 100)
+    assert prompt.startswith("Passage: word") and prompt.endswith("Question: What flies?\nAnswer:")
+    assert options[::2] == ("", "a cat") and 0 < len(options[1]) < 34 and cut == ["passage", "option"]
+    prompt, _, cut = asked(replace(BIRD, context="é" * 1000, evidence=("Owls fly.",)), 100, chat=True)
+    assert prompt.startswith("[user]Passage: éé") and prompt.endswith("[assistant]") and cut == ["passage", "evidence"]
+    prompt, _, cut = asked(BIRD, 100, examples=[SUM] * 9, shots=9)
+    assert prompt.startswith("Question: 1 and 1?\nAnswer: two\n\n") and ASKED in prompt and cut == ["examples"]
+    with pytest.raises(UserError, match="cannot be cut to the model's 8 tokens"):
+        asked(BIRD, 8, chat=True)
 
     prompter = Prompter(tokenizer, Prompting(chat=True), max_length=200)
-    requests, _ = prompter.requests(replace(BIRD, context="<|endoftext|>", options=("<|endoftext|>", "b")))
+    requests = prompter.prompt(replace(BIRD, context="<|endoftext|>", options=("<|endoftext|>", "b"))).requests
     assert requests[0].tokens.count(tokenizer.eos_token_id) == 1  # the template's own
 
 

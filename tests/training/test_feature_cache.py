@@ -2,6 +2,8 @@ import hashlib
 import json
 from itertools import product
 
+import pytest
+
 from mcreason.modeling.inputs import discourse
 from mcreason.modeling.inputs.features import Featurizer
 from mcreason.training import feature_cache
@@ -9,15 +11,18 @@ from mcreason.training.feature_cache import FeatureSet
 from readers import QUESTIONS
 from tiny import tiny_bert
 
-PINNED = {2: "8b013754f8a879bb"}
+PINNED = {2: "8b013754f8a879bb", 3: "ede9f792b58bac67"}
 """If the features change, raise `feature_cache.VERSION` and add its digest here. Never edit an old one."""
 
 
-def test_other_features_need_another_version():
+@pytest.mark.parametrize(("cutting", "version"), [("balanced", feature_cache.VERSION), ("tail", 2)])
+def test_other_features_need_another_version(cutting, version, monkeypatch):
+    """`tail` is for the runs that began with version 2."""
+    monkeypatch.setattr(Featurizer, "cutting", cutting)
     tokenizer, rows = tiny_bert()[1], []
     for length, separate, shared, first in product((24, 300), *[(False, True)] * 3):
         rows += map(Featurizer(tokenizer, length, separate, shared=shared, evidence_first=first), QUESTIONS)
-    assert hashlib.sha256(json.dumps(rows).encode()).hexdigest()[:16] == PINNED[feature_cache.VERSION]
+    assert hashlib.sha256(json.dumps(rows).encode()).hexdigest()[:16] == PINNED[version]
 
 
 def test_the_key_covers_the_connectives_and_every_choice(monkeypatch):
@@ -25,7 +30,9 @@ def test_the_key_covers_the_connectives_and_every_choice(monkeypatch):
     choices = [{}, {"shared": True}, {"evidence_first": True}]
     paths = {FeatureSet(QUESTIONS, Featurizer(tokenizer, 64, False, **each)).path for each in choices}
     monkeypatch.setattr(discourse, "CONNECTIVES", discourse.CONNECTIVES[1:])
-    assert len(paths | {FeatureSet(QUESTIONS, Featurizer(tokenizer, 64, False)).path}) == 4
+    paths.add(FeatureSet(QUESTIONS, Featurizer(tokenizer, 64, False)).path)
+    monkeypatch.setattr(Featurizer, "cutting", "tail")
+    assert len(paths | {FeatureSet(QUESTIONS, Featurizer(tokenizer, 64, False)).path}) == 5
 
 
 def test_a_damaged_entry_is_made_again(caplog):

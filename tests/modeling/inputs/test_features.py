@@ -61,20 +61,60 @@ def test_text_that_spells_a_special_token_stays_text(tokenizer):
     assert (ids.count(tokenizer.cls_token_id), ids.count(tokenizer.sep_token_id)) == (1, 2)
 
 
-def test_evidence_then_passage_give_way_equally_and_the_option_last():
-    rng, tokenizer = random.Random(0), encoder_tokenizer("bert")
-    for _ in range(300):
-        passage, asked, evidence, *options = sizes = [rng.randint(1, 25) for _ in range(6)]
-        p, q, e, *o = ("the " * size for size in sizes)
-        limit = rng.randint(16, 90)
-        features = Featurizer(tokenizer, limit, rng.random() < 0.5)(Question("1", p, q, tuple(o), evidence=(e,)))
+def random_cases(count=300):
+    rng = random.Random(0)
+    for _ in range(count):
+        sizes = [rng.choice([0, 3, 8, 8, 20, 100]) for _ in range(3)] + [rng.choice([3, 5, 8, 100]) for _ in range(3)]
+        p, q, e, *options = ("the " * size for size in sizes)
+        choices = {"shared": rng.random() < 0.5, "evidence_first": rng.random() < 0.5}
+        yield (
+            sizes,
+            Question("1", p, q, tuple(options), evidence=(e,)),
+            rng.randint(16, 90),
+            rng.random() < 0.5,
+            choices,
+        )
+
+
+def test_cutting_goes_in_order_and_never_erases_the_question():
+    tokenizer, uncut = encoder_tokenizer("bert"), 0
+    for (passage, asked, evidence, *options), question, limit, separate, choices in random_cases():
+        featurizer = Featurizer(tokenizer, limit, separate, **choices)
+        features = featurizer(question)
         kept = [[row.count(segment) for segment in list(Segment)[1:]] for row in features["segments"]]
         assert max(map(len, features["input_ids"])) <= limit
         assert len({(row[0], row[1], row[3]) for row in kept}) == 1
         most = [max(column) for column in zip(*kept, strict=True)]
         assert features["cut"] == [a - b for a, b in zip([passage, asked, max(options), evidence], most, strict=True)]
-        order = [3, 0, 1, 2]
-        for place, part in enumerate(order):
-            if features["cut"][part]:
-                assert not any(most[earlier] for earlier in order[:place])
-                assert max(map(len, features["input_ids"])) >= limit - 1
+        assert [row[2] for row in kept] == [min(option, most[2]) for option in options]
+        assert most[1] >= min(asked, (limit - 2) // 2 - 1)
+        assert not (features["cut"][1] and most[0]) and not (features["cut"][0] and most[3])
+        featurizer.cutting = "tail"
+        if any(featurizer(question)["cut"]):
+            assert max(map(len, features["input_ids"])) >= limit - 1
+        else:
+            uncut += 1
+            assert features == featurizer(question)
+    assert uncut > 10
+
+
+@pytest.mark.parametrize(
+    ("passage", "options", "cut"),
+    [
+        (100, (5, 5, 5, 900), [0, 0, 813, 0]),  # a long option goes alone
+        (900, (5, 5, 5, 900), [777, 0, 836, 0]),  # but keeps 64 tokens
+        (900, (20, 30, 30, 60), [773, 0, 0, 0]),  # the passage goes before ordinary options
+        (900, (120, 120, 120, 120), [833, 0, 0, 0]),
+        (900, (900, 900), [862, 0, 751, 0]),
+    ],
+)
+def test_what_gives_way_at_200_tokens(passage, options, cut):
+    question = Question("1", "the " * passage, "the " * 10, tuple("the " * size for size in options))
+    assert Featurizer(encoder_tokenizer("bert"), 200, False)(question)["cut"] == cut
+
+
+def test_a_question_that_lost_its_start_keeps_its_units(tokenizer):
+    question = Question("1", "", "It rains. " * 200 + "If roads shut, we wait", ("Yes", "No"))
+    features = Featurizer(tokenizer, 48, False)(question)
+    last = max(features["units"][0])
+    assert texts(tokenizer, features, "units", range(last - 2, last + 1)) == ["roadsshut", "wewait", "yes"]
