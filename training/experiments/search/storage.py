@@ -1,72 +1,22 @@
-"""Where a search keeps its trials, and the locks that say who has which.
-
-The operating system or the database server takes a lock back when its holder dies. So a running trial whose lock is
-free has lost its worker, and no clock or heartbeat is needed to tell.
-"""
+"""Where a search keeps its trials and its locks: in its folder, or on a PostgreSQL server."""
 
 import hashlib
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from optuna.exceptions import StorageInternalError
 from optuna.storages import RDBStorage
 from sqlalchemy import URL, NullPool, create_engine, make_url, text
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from mcreason.common.errors import UserError
+from mcreason.common.locks import STALE_SECONDS
+from mcreason.training.experiments.locks import FileLocks, Locks
 
 DATABASE = "study.db"
 # The server then gives up a machine that has gone silent in about two minutes.
 _KEEPALIVE = {"tcp_keepalives_idle": 60, "tcp_keepalives_interval": 10, "tcp_keepalives_count": 6}
-
-
-class Locks:
-    def take(self, name: str) -> bool:
-        """False if it is held, by this worker too."""
-        raise NotImplementedError
-
-    def release(self, name: str) -> None:
-        raise NotImplementedError
-
-    def check(self) -> None:
-        """Raises if the locks have been lost."""
-
-    def close(self) -> None:
-        raise NotImplementedError
-
-    @contextmanager
-    def holding(self, name: str) -> Iterator[None]:
-        while not self.take(name):
-            time.sleep(0.05)
-        try:
-            yield
-        finally:
-            self.release(name)
-
-
-class FileLocks(Locks):
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder / ".locks"
-        self.folder.mkdir(exist_ok=True)
-        self.held: dict[str, FileLock] = {}
-
-    def take(self, name: str) -> bool:
-        lock = FileLock(self.folder / name)
-        with suppress(Timeout):
-            if name not in self.held:
-                lock.acquire(blocking=False)
-                self.held[name] = lock
-        return lock.is_locked
-
-    def release(self, name: str) -> None:
-        self.held.pop(name).release()
-
-    def close(self) -> None:
-        for name in list(self.held):
-            self.release(name)
 
 
 class ServerLocks(Locks):
@@ -126,6 +76,11 @@ def open_storage(url: URL | None, folder: Path) -> Iterator[tuple[RDBStorage, Lo
     local = URL.create("sqlite", database=str((folder / DATABASE).resolve()))
     try:
         with closing(ServerLocks(url) if url else FileLocks(folder)) as locks:
+            if isinstance(locks, FileLocks) and (host := locks.other_host()):  # SQLite's own locks may not reach it
+                raise UserError(
+                    f"the search in {folder} is running on {host}. Several machines need --storage. "
+                    f"If that job has died, try again in {STALE_SECONDS / 60:.0f} minutes."
+                )
             options = {"pool_pre_ping": True} if url else {"connect_args": {"timeout": 60}}
             with locks.holding("tables"):  # workers that start together would each make them
                 storage = RDBStorage((url or local).render_as_string(hide_password=False), options)

@@ -23,9 +23,9 @@ from mcreason.training.config.loading import flatten, from_flat, to_tree
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.experiments.inputs import Inputs
 from mcreason.training.experiments.jobs import SHARED_EVIDENCE, Failure, Job, remove
+from mcreason.training.experiments.locks import Locks
 from mcreason.training.experiments.search import records
 from mcreason.training.experiments.search.space import Space, settings_of, with_params
-from mcreason.training.experiments.search.storage import Locks
 from mcreason.training.runs import migrations
 from mcreason.training.runs.metrics_log import read_metrics
 from mcreason.training.runs.names import SEARCH, SUMMARY

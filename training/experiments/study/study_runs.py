@@ -10,7 +10,7 @@ from mcreason.common.files import read_json
 from mcreason.training.config.loading import flatten, to_tree
 from mcreason.training.experiments.inputs import Inputs
 from mcreason.training.experiments.jobs import SHARED_EVIDENCE, Failure, Job, data_digests, remove
-from mcreason.training.experiments.search.storage import FileLocks
+from mcreason.training.experiments.locks import FileLocks
 from mcreason.training.experiments.study.design import StudyRun, slug
 from mcreason.training.runs.migrations import defaults_of
 from mcreason.training.runs.names import RECORD, SUMMARY
@@ -91,6 +91,7 @@ class Study:
         return job
 
     def watch(self, job: Job) -> bool:
+        self.locks.check()
         return not self.inputs.changed(job)
 
     def finish(self, job: Job, failure: Failure | None) -> None:
