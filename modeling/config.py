@@ -54,7 +54,7 @@ class LoRAConfig:
 @dataclass
 class ModelConfig:
     backbone: str = "microsoft/deberta-xlarge-mnli"
-    """An encoder or a decoder: a Hub name or a folder, such as a saved model's."""
+    """An encoder or a decoder: a Hub name, `NAME@REVISION`, or a folder, such as a saved model's."""
     pretrained: bool = True
     """Load the backbone's weights; otherwise take only its shape and tokenizer, and start from random weights."""
     encoder: Literal["fast", "stock"] = "fast"

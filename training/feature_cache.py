@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from tqdm import tqdm
 
 from mcreason.common.checksums import checksummed_write, is_intact
 from mcreason.common.files import writable_cache
+from mcreason.common.locks import HostLock
 from mcreason.common.question import Question
 from mcreason.data.sources import content_digest
 from mcreason.modeling.inputs.features import PARTS, Features, Featurizer, batch_tokens
@@ -27,7 +27,7 @@ class FeatureSet:
 
         key = json.dumps([VERSION, content_digest(questions), *featurizer.settings()])
         self.path = (folder or writable_cache("features")) / f"{hashlib.sha256(key.encode()).hexdigest()}.arrow"
-        with FileLock(self.path.with_suffix(".lock")):
+        with HostLock(self.path.with_suffix(".lock")):
             if not is_intact(self.path, VERSION):
                 with checksummed_write(self.path, VERSION) as aside:
                     _write(aside, questions, featurizer)

@@ -5,14 +5,28 @@ from pathlib import Path
 
 from mcreason.common.errors import UserError
 from mcreason.data import splits
+from mcreason.modeling.backbones.pretrained import resolve_commit
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.evidence.pipeline import trainings_of
 from mcreason.training.runs.backbone_digest import backbone_digest
+from mcreason.training.runs.init_from import is_missing_path
+from mcreason.training.runs.record import has_begun, read_record
 
 
 def backbone_digests(recipe: Recipe, only: str | None) -> dict[str, str]:
     """By their keys in the recipe. `only` names a generator to train alone."""
     return {key: backbone_digest(name, weights) for key, (name, weights) in _backbones(recipe, only).items()}
+
+
+def backbone_commits(recipe: Recipe, only: str | None) -> dict[str, str]:
+    """Return the commit of each backbone from the Hub, by its name. A run that has begun keeps those it recorded."""
+    folder = Path(recipe.output).expanduser()
+    record = read_record(folder) if has_begun(folder) else None
+    recorded = record.commits if record else {}
+    names = {name for name, _ in _backbones(recipe, only).values() if not Path(name).exists()}
+    return recorded | {
+        name: resolve_commit(name) for name in sorted(names - recorded.keys()) if not is_missing_path(name)
+    }
 
 
 def remaining_digests(recipe: Recipe) -> dict[str, str]:

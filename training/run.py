@@ -22,7 +22,7 @@ from mcreason.data.overlap import warn_of_overlap
 from mcreason.inference import saved, scoring
 from mcreason.inference.calibration import fit_temperature, tempered
 from mcreason.modeling.backbones.backbone import Backbone
-from mcreason.modeling.backbones.pretrained import BUILDING, fetch_weights
+from mcreason.modeling.backbones.pretrained import BUILDING, fetch_weights, pinned
 from mcreason.modeling.inputs.features import Featurizer
 from mcreason.modeling.kernels import scatter
 from mcreason.modeling.reader import Reader
@@ -69,15 +69,18 @@ def _train(recipe: Recipe, cluster: Cluster, only: str | None = None) -> dict[st
         return summary
     writable_cache("features")
     cluster.on_main(clean_cache)
-    run = TrainingRun(recipe, cluster, only)
-    try:
-        cluster.on_main(run.folder.claim)
-        if not only:
-            return run.execute()
-        run.evidence.train_generators()
-        return {"stages": run.evidence.reports()}
-    finally:
-        run.folder.release()
+    commits = cluster.on_main(partial(inputs.backbone_commits, recipe, only))
+    with pinned(commits):
+        run = TrainingRun(recipe, cluster, only)
+        run.folder.commits = commits
+        try:
+            cluster.on_main(run.folder.claim)
+            if not only:
+                return run.execute()
+            run.evidence.train_generators()
+            return {"stages": run.evidence.reports()}
+        finally:
+            run.folder.release()
 
 
 def _result(recipe: Recipe) -> dict[str, Any] | None:
@@ -134,6 +137,7 @@ class TrainingRun:
             "stages": self.evidence.reports(),
             "shared_evidence": sorted(map(str, self.evidence.folders)) if recipe.evidence.shared else [],
             "evidence_overlap": overlap,
+            "commits": self.folder.commits,
             "processes": cluster.world_size,
             "backend": cluster.backend,
             "precision": cluster.precision,

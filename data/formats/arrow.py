@@ -13,6 +13,7 @@ from pyarrow import parquet
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import cache_folder
+from mcreason.common.hub import gated_message
 from mcreason.data.columns.rows import MAX_LINE, Row, row_of
 from mcreason.data.columns.values import ClassName
 
@@ -50,7 +51,8 @@ def open_hub(name: str) -> Any:
         builder.download_and_prepare()
         return builder.as_dataset(found[3])
     except Exception as error:  # the library has no one type for what a repository or the network causes
-        raise UserError(f"{name} cannot be loaded: {' '.join(str(error.__cause__ or error).split())[:400]}") from error
+        cause = gated_message(error, f"datasets/{found[1]}") or " ".join(str(error.__cause__ or error).split())[:400]
+        raise UserError(f"{name} cannot be loaded: {cause}") from error
 
 
 def hub_rows(data_set: Any) -> Iterator[Row]:

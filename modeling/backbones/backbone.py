@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModel, AutoModelForSequenceClassification
 
 from mcreason.common.checksums import verify_checksums
 from mcreason.common.errors import UserError
@@ -17,7 +17,7 @@ from mcreason.modeling.backbones.adapters import layer_of
 from mcreason.modeling.backbones.entailment import entailment_index
 from mcreason.modeling.backbones.families import family_of
 from mcreason.modeling.backbones.family import Family
-from mcreason.modeling.backbones.pretrained import BUILDING, load_model, loading
+from mcreason.modeling.backbones.pretrained import BUILDING, load_config, load_model, load_tokenizer
 from mcreason.modeling.config import MANIFEST, ModelConfig
 from mcreason.modeling.heads.registry import head_class
 from mcreason.modeling.inputs.features import Featurizer
@@ -50,12 +50,10 @@ class Backbone:
     @classmethod
     def open(cls, config: ModelConfig, location: str | None = None) -> "Backbone":
         name = location or config.backbone
-        with loading(name):
-            architecture = AutoConfig.from_pretrained(name, trust_remote_code=False)
-            if refusal := family_of(architecture).refusal(architecture):
-                raise UserError(f"model.backbone: {name} is not supported: {refusal}")
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        backbone = cls(architecture, tokenizer)
+        architecture = load_config(name)
+        if refusal := family_of(architecture).refusal(architecture):
+            raise UserError(f"model.backbone: {name} is not supported: {refusal}")
+        backbone = cls(architecture, load_tokenizer(name))
         backbone._check_tokenizer(name)
         backbone.check(config, name)
         for key, value in architecture.to_dict().items():

@@ -3,14 +3,17 @@
 import os
 import threading
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import cached_file
 
 from mcreason.common.errors import UserError, is_out_of_memory
+from mcreason.common.hub import gated_message, split_revision
 
 # Some publishers have only .bin files, which transformers reads with torch's loader that runs no code.
 _WEIGHT_FILES = (
@@ -27,6 +30,31 @@ Whatever draws from the global generator holds it too, or it would alter a run i
 """
 
 
+_commits: ContextVar[Mapping[str, str]] = ContextVar("commits")
+
+
+@contextmanager
+def pinned(commits: Mapping[str, str]) -> Iterator[None]:
+    """In this block and thread, each of these names loads that commit, wherever its branch or tag points by now."""
+    token = _commits.set(commits)
+    try:
+        yield
+    finally:
+        _commits.reset(token)
+
+
+def _source(name: str) -> tuple[str, str | None]:
+    repository, revision = split_revision(name)
+    return repository, _commits.get({}).get(name, revision)
+
+
+def resolve_commit(name: str) -> str:
+    """Return the commit that a name on the Hub stands for. Offline, that is the one which was last downloaded."""
+    with loading(name):
+        repository, revision = _source(name)
+        return Path(str(cached_file(repository, "config.json", revision=revision))).parent.name
+
+
 @contextmanager
 def loading(name: str) -> Iterator[None]:
     """For every `from_pretrained` of a model, a config or a tokenizer."""
@@ -40,6 +68,8 @@ def loading(name: str) -> Iterator[None]:
     except Exception as error:  # tokenizers raises the bare class, and torch's loader half a dozen others
         if is_out_of_memory(error):
             raise
+        if gated := gated_message(error, split_revision(name)[0]):
+            raise UserError(gated) from error
         said = (str(error).strip() or repr(error)).splitlines()[0]
         folder = Path(name)
         cause = _bad_file(folder) if folder.is_dir() else "It is not a folder, and the Hub did not give it. "
@@ -57,11 +87,25 @@ def _bad_file(folder: Path) -> str:
     return ""
 
 
+def load_config(name: str) -> Any:
+    repository, revision = _source(name)
+    with loading(name):
+        return AutoConfig.from_pretrained(repository, revision=revision, trust_remote_code=False)
+
+
+def load_tokenizer(name: str, **options: Any) -> Any:
+    repository, revision = _source(name)
+    with loading(name):
+        return AutoTokenizer.from_pretrained(repository, revision=revision, trust_remote_code=False, **options)
+
+
 def load_model(kind: Any, name: str, **options: Any) -> Any:
     """`kind.from_pretrained`, for an Auto class. With `output_loading_info=True` it gives that report too."""
+    repository, revision = _source(name)
     with loading(name):
         model, report = kind.from_pretrained(
-            name,
+            repository,
+            revision=revision,
             trust_remote_code=False,
             use_kernels=False,  # on a GPU, `train()` would download native code from the Hub and run it
             ignore_mismatched_sizes=True,  # so that the report names them
@@ -75,8 +119,18 @@ def load_model(kind: Any, name: str, **options: Any) -> Any:
     return (model, report) if options.get("output_loading_info") else model
 
 
-def fetch_weights(name: str) -> None:
-    """Find or download the weights without loading them, so that a late stage does not find them missing."""
+def find_file(name: str, file: str) -> Path | None:
+    """Return one of a model's files, downloaded if need be, or None if it has none or the Hub is out of reach."""
+    repository, revision = _source(name)
+    lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
     with loading(name):
-        if not any(cached_file(name, file, _raise_exceptions_for_missing_entries=False) for file in _WEIGHT_FILES):
-            raise UserError(f"the backbone {name} has no weights, such as {_WEIGHT_FILES[0]}")
+        path = cached_file(repository, file, revision=revision, **lenient)
+    return Path(path) if path else None
+
+
+def fetch_weights(name: str) -> Path:
+    """Find or download the weights, or their index, so that a late stage does not find them missing."""
+    if path := next(filter(None, (find_file(name, file) for file in _WEIGHT_FILES)), None):
+        return path
+    offline = "" if Path(name).is_dir() else ", or they are not in the cache and the Hub is out of reach"
+    raise UserError(f"the backbone {name} has no weights, such as {_WEIGHT_FILES[0]}{offline}")

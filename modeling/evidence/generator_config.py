@@ -13,7 +13,7 @@ MAX_BEAMS = 64
 @dataclass
 class GeneratorConfig:
     backbone: str = "openai-community/gpt2"
-    """A GPT-2, a BERT or a decoder such as Llama or Qwen, with safetensors weights: a Hub name or a folder."""
+    """A GPT-2, a BERT or a decoder such as Llama, with safetensors weights: a Hub name, `NAME@REVISION` or a folder."""
     dropout: BelowOne = 0.1
     """Every dropout in the model."""
     max_length: Count = 40

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoConfig, AutoTokenizer, GPT2Tokenizer, PreTrainedTokenizerFast
+from transformers import AutoConfig, GPT2Tokenizer, PreTrainedTokenizerFast
 
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
-from mcreason.modeling.backbones.pretrained import loading
+from mcreason.modeling.backbones.pretrained import load_config, load_tokenizer
 from mcreason.training.config.loading import CONFIGS, read_yaml
 from mcreason.training.config.recipe import Recipe
 
@@ -56,8 +56,7 @@ def architecture(backbone: str) -> Any:
     known = read_yaml(CONFIGS / "shapes" / "backbones.yaml")
     if backbone in known:
         return AutoConfig.for_model(**known[backbone])
-    with loading(backbone):
-        return AutoConfig.from_pretrained(backbone, trust_remote_code=False)
+    return load_config(backbone)
 
 
 def is_shipped(backbone: str) -> bool:
@@ -73,8 +72,8 @@ def cut_layers(config: Any, layers: int) -> None:
 def real_tokenizer(name: str, config: Any) -> Any:
     remedy = "Name a like one with --tokenizer, such as FacebookAI/roberta-large for DeBERTa 1."
     try:
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+        tokenizer = load_tokenizer(name)
+    except UserError as error:
         raise UserError(f"cannot load the tokenizer of {name} ({str(error).splitlines()[0]}). {remedy}") from error
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UserError(f"{name} has no tokenizer files. {remedy}")

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from transformers import AutoTokenizer
 
+from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data import splits
 from mcreason.modeling.backbones.backbone import Backbone
+from mcreason.modeling.backbones.pretrained import load_tokenizer
 from mcreason.modeling.inputs.features import Featurizer, batch_tokens
 from mcreason.modeling.reader import Reader
 from mcreason.training.config.loop_config import TrainConfig
@@ -78,8 +79,8 @@ def open_backbone(recipe: Recipe) -> Backbone:
         return Backbone.open(recipe.model)
     backbone = Backbone(synthetic.architecture(name), synthetic.word_tokenizer())
     backbone.check(recipe.model, name)
-    with suppress(OSError, ValueError):
-        backbone.tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=True, trust_remote_code=False)
+    with suppress(UserError):
+        backbone.tokenizer = load_tokenizer(name, local_files_only=True)
     return backbone
 
 

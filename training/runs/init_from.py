@@ -6,6 +6,7 @@ from typing import Any
 
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import read_json
+from mcreason.common.hub import split_revision
 from mcreason.inference.locate import TRIALS, find_model
 from mcreason.modeling.config import MANIFEST
 from mcreason.training.runs.names import RECORD
@@ -62,7 +63,8 @@ def _is_at_hand(backbone: str) -> bool:
 
     if Path(backbone).expanduser().is_dir():
         return True
+    repository, revision = split_revision(backbone)
     try:
-        return isinstance(try_to_load_from_cache(backbone, "config.json"), str)
+        return isinstance(try_to_load_from_cache(repository, "config.json", revision=revision), str)
     except ValueError:  # not even in the form of a Hub name
         return False

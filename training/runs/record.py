@@ -13,13 +13,17 @@ class RunRecord(NamedTuple):
     settings: dict[str, Any]
     """Flat, with every key of today's."""
     digests: dict[str, str]
+    commits: dict[str, str]
+    """For each backbone from the Hub, by its name."""
 
 
 def read_record(folder: Path) -> RunRecord | None:
     """Return None if the record is missing or damaged, which the run itself reports."""
     try:
         content = read_json(folder / RECORD)
-        return RunRecord(upgrade_settings(content["settings"]), dict(content.get("data", {})))
+        return RunRecord(
+            upgrade_settings(content["settings"]), dict(content.get("data", {})), dict(content.get("commits", {}))
+        )
     except (DamagedFile, OSError, KeyError, AttributeError, TypeError, ValueError):
         return None
 

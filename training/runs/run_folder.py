@@ -101,6 +101,7 @@ class RunFolder:
         self.recipe = recipe
         self.digests: dict[str, str] = {}
         """The content of each setting that names data or a backbone, so that the files themselves may move."""
+        self.commits: dict[str, str] = {}
         self._lock: HostLock | None = None
 
     def check(self) -> dict[str, str]:
@@ -153,7 +154,7 @@ class RunFolder:
         settings = flatten(to_tree(self.recipe))  # config.yaml has them too, but that is the user's to edit
         version = migrations.defaults_version(self.path) if has_begun(self.path) else migrations.DEFAULTS_VERSION
         record = {"format_version": FORMAT_VERSION, "defaults_version": version, "settings": settings, "data": digests}
-        write_json(self.path / RECORD, record)
+        write_json(self.path / RECORD, record | {"commits": self.commits})
         write_recipe(self.path / CONFIG, self.recipe)
 
     def release(self) -> None:

@@ -12,11 +12,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write, read_versioned, write_json
-from mcreason.modeling.backbones.pretrained import BUILDING, load_model, loading
+from mcreason.modeling.backbones.pretrained import BUILDING, load_config, load_model, load_tokenizer
 from mcreason.modeling.evidence.generation.sequences import Example, GeneratorBatch, pack_examples
 from mcreason.modeling.evidence.generation.transformer import (
     DECODER_TYPES,
@@ -49,8 +49,7 @@ _UNSUPPORTED = (
 
 def check_backbone(config: GeneratorConfig) -> Any:
     """Refuse a backbone that cannot serve, without loading weights. Returns its transformers configuration."""
-    with loading(config.backbone):
-        found = AutoConfig.from_pretrained(config.backbone, trust_remote_code=False)
+    found = load_config(config.backbone)
     if found.model_type not in _DROPOUTS:
         raise UserError(
             f"{config.backbone} is a {found.model_type} model, and a generator needs a GPT-2 or a BERT, "
@@ -194,8 +193,7 @@ def _read_pretrained(config: GeneratorConfig) -> tuple[Any, Any, list[str]]:
     found = check_backbone(config)
     found.update({key: config.dropout for key in _DROPOUTS[found.model_type] if hasattr(found, key)})
     kind = AutoModelForMaskedLM if found.model_type == "bert" else AutoModelForCausalLM
-    with loading(config.backbone):
-        tokenizer = AutoTokenizer.from_pretrained(config.backbone, trust_remote_code=False)
+    tokenizer = load_tokenizer(config.backbone)
     model, report = load_model(
         kind, config.backbone, config=found, dtype=torch.float32, use_safetensors=True, output_loading_info=True
     )
