@@ -64,15 +64,17 @@ class DataConfig(FileConfig):
     test: str | None = None
     """Scored once, by the model that dev chose, or turned into a submission if they have no labels."""
     dev_fraction: BelowOne | None = None
-    """The share of train to hold out as dev, never splitting a passage. It is not used when `data.dev` is set."""
+    """The share of train to hold out as dev, never splitting a passage or twins. Not used when `data.dev` is set."""
     folds: Count | None = None
     """Also estimate accuracy by cross-validation over this many folds of train."""
     fold: Count | None = None
     """Hold out this one of `data.folds`, counted from 1, as dev, in place of `data.dev` and `data.dev_fraction`."""
     split_seed: Natural = 0
     """Decides which questions are held out. `train.seed` does not, so runs with other seeds share their dev."""
+    split_rule: Literal["twins", "passage"] = "twins"
+    """`passage` knows nothing of twins, or of what the starting model has seen. Older runs began with it."""
     remove_overlap: bool = False
-    """Leave out of train the questions that are in dev or test, also in nearly the same words."""
+    """Leave out of train the questions that are in dev or test, also as twins or in nearly the same words."""
     train_limit: Count | None = None
     """Use only the first N training questions, of those that are not held out."""
     dev_limit: Count | None = None
@@ -83,6 +85,11 @@ class DataConfig(FileConfig):
     @property
     def train_names(self) -> list[str]:
         return self.train if isinstance(self.train, list) else [self.train] if self.train else []
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether dev is a part of `train`."""
+        return bool(self.fold or (self.dev_fraction and not self.dev))
 
 
 _FILE_DEFAULTS = flatten({"data": asdict(FileConfig())})

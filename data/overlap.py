@@ -1,16 +1,22 @@
-"""Which questions two sets share, exactly or in nearly the same words."""
+"""Which questions two sets share: as twins, or in nearly the same words."""
 
 import hashlib
 import json
 import logging
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 
+from mcreason.common.errors import UserError
 from mcreason.common.question import Question
+from mcreason.data.config import FileConfig
+from mcreason.data.seen import NOTHING, Seen
 from mcreason.data.sources import Source
+from mcreason.data.twins import Fingerprint, TwinIndex
 
 NEAR, NEAR_IF_SHORT = 0.5, 0.9
 """The Jaccard similarity from which two texts are nearly the same. In a short one, a single word changes the answer."""
@@ -57,9 +63,6 @@ class QuestionIndex:
                 having[pair].append(position)
         self._having = {pair: positions for pair, positions in having.items() if len(positions) <= _COMMON}
 
-    def __len__(self) -> int:
-        return len(self._texts)
-
     def matches(self, question: Question) -> set[int]:
         """Their positions, counted from 0."""
         stem, found = _stem(question), set(self._exact.get(question_key(question), ()))
@@ -85,18 +88,42 @@ def _is_near(one: frozenset[int], other: frozenset[int], least: float) -> bool:
     return shared >= least * (len(one) + len(other) - shared)
 
 
-def warn_of_overlap(sources: Mapping[str, Source]) -> dict[str, int]:
-    """Count the dev and the test questions that are in train, and warn of any."""
-    indexes = {split: QuestionIndex(source) for split, source in sources.items() if split != "train"}
-    found: dict[str, set[int]] = {split: set() for split in indexes}
-    for question in sources["train"] if indexes else ():
-        for split, index in indexes.items():
-            found[split] |= index.matches(question)
-    for split, positions in found.items():
-        if positions:
+def to_compare_with(source: Source) -> Source:
+    """For a second file that gets the first one's settings: drop labels, and then all settings, if they fail."""
+    for config in source.config, replace(source.config, labels="ignore"):
+        with suppress(UserError):
+            deque(attempt := replace(source, config=config), maxlen=0)
+            return attempt
+    return replace(source, config=FileConfig(labels="ignore"))
+
+
+def overlapping(questions: Iterable[Question], others: Iterable[Question], seen: Seen = NOTHING) -> list[bool]:
+    """For each question, whether `others` have it in nearly the same words, or they or `seen` have a twin of it.
+
+    Both are read twice, so neither can be an iterator.
+    """
+    index, twins = QuestionIndex(questions), TwinIndex(others)
+    near = {position for other in others for position in index.matches(other)}
+    return [
+        position in near or twins.find(question) is not None or seen.has_twin(Fingerprint.of(question))
+        for position, question in enumerate(questions)
+    ]
+
+
+def warn_of_overlap(sources: Mapping[str, Source], seen: Seen = NOTHING) -> dict[str, int]:
+    """Count the dev and the test questions that are in train or that the starting model has `seen`, and warn of any."""
+    found = {split: overlapping(sources[split], sources["train"], seen) for split in sources if split != "train"}
+    before = " or were trained on by the starting model" if seen.digests else ""
+    for split, flags in found.items():
+        if any(flags):
             log.warning(
-                f"{len(positions):,} of the {len(indexes[split]):,} {split} questions are also in train, in the same "
-                f"or nearly the same words, which flatters the {split} score. data.remove_overlap=true leaves them out "
+                f"{sum(flags):,} of the {len(flags):,} {split} questions are also in train{before}, as twins or in "
+                f"nearly the same words, which flatters the {split} score. data.remove_overlap=true leaves them out "
                 "of train."
             )
-    return {split: len(positions) for split, positions in found.items()}
+    if not seen.complete:
+        log.warning(
+            "It is unknown which questions the starting model was trained on, as it or an ancestor has no record of "
+            "them. Any that are also in dev or test flatter those scores."
+        )
+    return {split: sum(flags) for split, flags in found.items()}

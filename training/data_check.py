@@ -7,9 +7,9 @@ from typing import Any
 from tqdm import tqdm
 
 from mcreason.common.errors import UserError
-from mcreason.data.config import FileConfig
-from mcreason.data.overlap import QuestionIndex, folded, question_key, short_digest
+from mcreason.data.overlap import folded, overlapping, question_key, short_digest, to_compare_with
 from mcreason.data.sources import Source
+from mcreason.data.twins import twin_groups
 from mcreason.modeling.inputs.features import PARTS, Featurizer
 from mcreason.training.config.recipe import Recipe
 
@@ -22,8 +22,9 @@ def check(source: Source, recipe: Recipe, against: Source | None = None) -> Repo
     """The whole file is read before a tokenizer loads. Memory grows by a few digests for each question, and
     by its words if there is another file to compare with.
     """
-    report = {"file": source.title, **_counts(source), "read": source.account()}
-    return report | {"overlap": _overlap(source, against) if against else None, "cut": _cuts(source, recipe)}
+    report = {"file": source.title, **_counts(source), "twins": _twins(source), "read": source.account()}
+    overlap = _overlap(source, to_compare_with(against)) if against else None
+    return report | {"overlap": overlap, "cut": _cuts(source, recipe)}
 
 
 def _counts(source: Source) -> Report:
@@ -69,33 +70,29 @@ def _counts(source: Source) -> Report:
     }
 
 
+def _twins(source: Source) -> Report:
+    """The questions that are twins of an earlier one. Duplicates are among them."""
+    later = {position for group in twin_groups(source) for position in group[1:]}
+    entries = enumerate(source.entries() if later else ())
+    found = [(entry.question.id, entry.place) for position, entry in entries if position in later]
+    return {"count": len(later), **_examples(found)}
+
+
 def _examples(found: list[tuple[str, str]]) -> Report:
     return {"ids": [id_ for id_, _ in found[:EXAMPLES]], "places": [place for _, place in found[:EXAMPLES]]}
 
 
 def _overlap(source: Source, other: Source) -> Report:
     """How many of the first file's questions are in the other, exactly or nearly, and how many passages."""
-    identities, passages, near = set(), set(), set()
-    index = QuestionIndex(source)
-    for question in _unlabelled(other):
+    identities, passages = set(), set()
+    for question in other:
         identities.add(question_key(question))
         passages.add(short_digest(folded(question.context)))
-        near |= index.matches(question)
     passages.discard(short_digest(""))
     by_passage = sum(short_digest(folded(question.context)) in passages for question in source)
     same = [(question.id, place) for question, place, *_ in source.entries() if question_key(question) in identities]
-    counts = {"questions": len(same), **_examples(same), "nearly": len(near) - len(same), "passages": by_passage}
-    return {"file": other.title, **counts}
-
-
-def _unlabelled(source: Source) -> Source:
-    """With the settings that were given if they fit this file, since they may be meant for the first one alone."""
-    given = replace(source, config=replace(source.config, labels="ignore"))
-    try:
-        next(iter(given))
-    except UserError:
-        return replace(source, config=FileConfig(labels="ignore"))
-    return given
+    nearly = sum(overlapping(source, other)) - len(same)
+    return {"file": other.title, "questions": len(same), **_examples(same), "nearly": nearly, "passages": by_passage}
 
 
 def _cuts(source: Source, recipe: Recipe) -> Report:
@@ -137,10 +134,11 @@ def describe(report: Report) -> str:
         f"{duplicates['count']:,}{_such_as(duplicates)}; "
         f"{conflicts['count']:,} with conflicting labels{_such_as(conflicts)}"
     )
+    lines["twins"] = f"{report['twins']['count']:,} of an earlier question{_such_as(report['twins'])}"
     if overlap := report["overlap"]:
         lines["overlap"] = (
             f"{overlap['questions']:,} are in {overlap['file']}{_such_as(overlap)}; "
-            f"{overlap['nearly']:,} more are there in nearly the same words; "
+            f"{overlap['nearly']:,} more are there as twins or in nearly the same words; "
             f"{overlap['passages']:,} have their passage there"
         )
     cut = report["cut"]

@@ -34,6 +34,7 @@ def test_the_report(check):
     assert report["options"] == {"2": 3, "3": 4}
     assert (report["labels"], report["majority_accuracy"]) == ({"0": 3, "1": 1, "2": 2}, 0.5)
     assert report["duplicates"] == {"count": 2, "ids": ["3", "4"], "places": ["line 4", "line 5"]}
+    assert report["twins"] == report["duplicates"]
     assert report["conflicts"] == {"count": 1, "ids": ["4"], "places": ["line 5"]}
     assert (report["overlap"]["questions"], report["overlap"]["passages"]) == (2, 4)
     assert report["cut"]["parts"] == {"passage": 1, "question": 0, "option": 0, "evidence": 0}
