@@ -14,7 +14,7 @@ def gated_message(error: BaseException | None, repository: str) -> str | None:
     from huggingface_hub.errors import GatedRepoError
 
     while error and not isinstance(error, GatedRepoError):
-        error = error.__cause__
+        error = error.__cause__ or error.__context__  # `datasets` raises it again `from None`
     if error is None:
         return None
     return (
