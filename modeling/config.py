@@ -1,15 +1,27 @@
 """The `model.*` settings. They are stored with a saved model."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
 from mcreason.common.settings import BelowOne, Count, Natural, Positive
-from mcreason.modeling.heads.registry import check_name
 
 MANIFEST = "mcreason.json"
 """The file of a saved model that holds these settings."""
+HEADS = {
+    "plain": "mcreason.modeling.heads.plain:PlainHead",
+    "dagatn": "mcreason.modeling.heads.dagatn:DaGATNHead",
+    "cegi": "mcreason.modeling.heads.cegi:CEGIHead",
+}
+"""These are names and not classes, so that settings are checked without loading torch."""
+
+
+def _check_head(name: str) -> str:
+    if name not in HEADS and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
+        raise ValueError(f"it must be {', '.join(HEADS)}, or package.module:Class")
+    return name
 
 
 @dataclass
@@ -59,7 +71,7 @@ class ModelConfig:
     """Load the backbone's weights; otherwise take only its shape and tokenizer, and start from random weights."""
     encoder: Literal["fast", "stock"] = "fast"
     """Run the backbone's weights through mcreason's own forward pass, or through that of transformers."""
-    head: Annotated[str, AfterValidator(check_name)] = "dagatn"
+    head: Annotated[str, AfterValidator(_check_head)] = "dagatn"
     """What scores the backbone's output: `plain` (the baseline), `dagatn`, `cegi` or `package.module:Class`."""
     dropout: BelowOne = 0.1
     """Every dropout, the encoder's too."""

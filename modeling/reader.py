@@ -14,9 +14,9 @@ from mcreason.common.process_group import Group
 from mcreason.modeling.backbones import adapters
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.backbones.encoder import Encoder
-from mcreason.modeling.backbones.entailment import Entailment, Gate
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.heads.base import Head, Tap
+from mcreason.modeling.heads.entailment import Entailment, Gate
 from mcreason.modeling.heads.plain import EntailmentHead, PlainHead
 from mcreason.modeling.heads.registry import head_class
 from mcreason.modeling.inputs.batch import Batch, collate

@@ -14,8 +14,8 @@ from mcreason.modeling.kernels import trial
 from mcreason.modeling.kernels.fused.masks import draw
 from mcreason.modeling.kernels.fused.norm import add_and_normalize
 from mcreason.modeling.kernels.fused.self_attention import triton_attention
-from mcreason.modeling.kernels.layout import TokenLayout, sees
 from mcreason.modeling.kernels.relative import Distances, Positions
+from mcreason.modeling.kernels.sequences import PackedSequences, sees
 
 TOLERANCE = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}
 """The error allowed in a tensor, as a share of its norm."""
@@ -56,16 +56,16 @@ def assert_near(ours, theirs, dtype, floor=0.0):
     assert not wrong, wrong
 
 
-def layout_of(questions, device):
+def packing_of(questions, device):
     """A question is a length or, in the shared layout, the sizes of its shared part and of each option."""
     if isinstance(questions[0], int):
-        return TokenLayout(questions, torch.device(device))
+        return PackedSequences(questions, torch.device(device))
     marks = []
     for shared, *options in questions:
         marks += [(1 + i, 0) for i in range(shared)]
         for owner, size in enumerate(options, 1):  # odd options have a gap in their positions
             marks += [(i and shared + i + 5 * (owner % 2), owner) for i in range(size)]
-    return TokenLayout(list(map(sum, questions)), torch.device(device), *torch.tensor(marks).unbind(1))
+    return PackedSequences(list(map(sum, questions)), torch.device(device), *torch.tensor(marks).unbind(1))
 
 
 def random_questions(seed, shared, count, longest):
@@ -92,25 +92,25 @@ def kept(drop, rows, columns):
     return torch.from_numpy(scramble(stream + columns * np.uint32(0x9E3779B9)) >> 8 >= drop.threshold)
 
 
-def plain_attention(query, key, value, positions, layout, scale, p):
+def plain_attention(query, key, value, positions, packing, scale, p):
     """The formula itself, with the mask that the kernels would draw."""
     (drop,) = draw(p)
     heads, contexts = query.shape[1], []
-    for start, length in zip(layout.starts, layout.lengths, strict=True):
+    for start, length in zip(packing.starts, packing.lengths, strict=True):
         own = slice(start, start + length)
         scores = torch.einsum("iad,jad->aij", query[own], key[own])
         if positions is not None:
-            columns = layout.send(layout.width + layout.positions[own] - layout.positions[own, None])
+            columns = packing.send(packing.width + packing.positions[own] - packing.positions[own, None])
 
             def term(content, table, rows, columns=columns):
                 return torch.einsum("iad,rad->air", content, table).gather(2, rows[columns].expand(heads, -1, -1))
 
             scores = scores + term(query[own], positions.keys, positions.rows[0])
             scores = scores + term(key[own], positions.queries, positions.rows[1]).mT
-        visible = layout.send(sees(layout.owners[own], layout.owners[own]))
+        visible = packing.send(sees(packing.owners[own], packing.owners[own]))
         weights = (scores * scale).masked_fill(~visible, -torch.inf).softmax(2)
         streams = torch.arange(start, start + length)[:, None] * heads + torch.arange(heads)[:, None, None]
-        weights = weights * layout.send(kept(drop, streams, torch.arange(length))) * drop.gain
+        weights = weights * packing.send(kept(drop, streams, torch.arange(length))) * drop.gain
         contexts.append(torch.einsum("aij,jad->iad", weights, value[own]))
     return torch.cat(contexts)
 
@@ -128,15 +128,15 @@ def results(function, leaves, dtype):
 
 def check_attention(device, questions, dtype, relative, p, heads, size):
     torch.manual_seed(0)
-    layout, normal = layout_of(questions, device), partial(torch.randn, device=device, dtype=dtype)
-    leaves = {name: normal(layout.tokens, heads, size) for name in ("query", "key", "value")}
-    distances = Distances(normal(64, 1), layout.width, buckets=32, farthest=100)
+    packing, normal = packing_of(questions, device), partial(torch.randn, device=device, dtype=dtype)
+    leaves = {name: normal(packing.tokens, heads, size) for name in ("query", "key", "value")}
+    distances = Distances(normal(64, 1), packing.width, buckets=32, farthest=100)
     if relative:
         leaves |= {name: normal(len(distances.embeddings), heads, size) for name in ("keys", "queries")}
 
     def through(attend, query, key, value, **tables):
         positions = Positions(**tables, rows=distances.rows) if tables else None
-        return [attend(query, key, value, positions, layout, size**-0.5, p)]
+        return [attend(query, key, value, positions, packing, size**-0.5, p)]
 
     ours = results(partial(through, triton_attention), leaves, lambda leaf: dtype)
     assert_near(ours, results(partial(through, plain_attention), leaves, lambda leaf: torch.float64), dtype)
@@ -160,7 +160,7 @@ def check_norm(device, tokens, width, dtype, p):
 
 def check_layer(device, questions, dtype, relative, heads, size):
     torch.manual_seed(0)
-    layer = trial.TrialLayer(layout_of(questions, device), dtype, heads, size, relative)
+    layer = trial.TrialLayer(packing_of(questions, device), dtype, heads, size, relative)
     ours = layer.results(layer.triton, NEXT_TO_NOTHING)
     layer.dtype = torch.float32
     assert_near(ours, layer.results(layer.sdpa, 0.0), dtype)
@@ -181,18 +181,18 @@ def model_of(kind, device, heads, size, p):
     return model.to(device).train()
 
 
-def model_results(model, layout, attention, dtype=torch.float32, seed=0, checkpointing=False, rows=None):
+def model_results(model, packing, attention, dtype=torch.float32, seed=0, checkpointing=False, rows=None):
     generator = torch.Generator().manual_seed(0)
-    ids = layout.send(torch.randint(2, 50, (layout.tokens,), generator=generator))
+    ids = packing.send(torch.randint(2, 50, (packing.tokens,), generator=generator))
     model.zero_grad()
     torch.manual_seed(seed)
-    with torch.autocast(layout.device.type, dtype, enabled=dtype != torch.float32):
+    with torch.autocast(packing.device.type, dtype, enabled=dtype != torch.float32):
         output = packed.encode(
             model,
             family_of(model.config),
             ids,
             None,
-            layout,
+            packing,
             attention=attention,
             checkpointing=checkpointing,
             rows=rows,
@@ -211,7 +211,7 @@ def check_model(device, kind, questions, dtype, trained, heads, size):
     from mcreason.modeling.backbones import adapters
     from mcreason.modeling.config import LoRAConfig
 
-    model, layout = model_of(kind, device, heads, size, NEXT_TO_NOTHING), layout_of(questions, device)
+    model, packing = model_of(kind, device, heads, size, NEXT_TO_NOTHING), packing_of(questions, device)
     if trained == "top":
         adapters.freeze_below(model, 1)
     elif trained.endswith("lora"):
@@ -219,24 +219,24 @@ def check_model(device, kind, questions, dtype, trained, heads, size):
         for name, parameter in model.named_parameters():
             if "lora_B" in name:
                 torch.nn.init.normal_(parameter, std=0.1)
-    theirs = model_results(model.eval(), layout, "sdpa")
+    theirs = model_results(model.eval(), packing, "sdpa")
     if trained == "cast":
-        ours = model_results(model.train().to(dtype), layout, "triton")
+        ours = model_results(model.train().to(dtype), packing, "triton")
     else:
-        ours = model_results(model.train(), layout, "triton", dtype)
+        ours = model_results(model.train(), packing, "triton", dtype)
     assert_models_near(ours, theirs, dtype)
 
 
 def check_rows(device, questions, heads, size):
     """The last layer for a few tokens alone, as the plain head has it."""
-    model, layout = model_of("v3", device, heads, size, 0.0), layout_of(questions, device)
-    run = partial(model_results, model, layout, rows=layout.send(torch.tensor([0, layout.tokens - 2])))
+    model, packing = model_of("v3", device, heads, size, 0.0), packing_of(questions, device)
+    run = partial(model_results, model, packing, rows=packing.send(torch.tensor([0, packing.tokens - 2])))
     assert_models_near(run("triton"), run("sdpa"), torch.float32)
 
 
 def check_dropout_repeats(device, questions, dtype, heads, size):
-    model, layout = model_of("v1", device, heads, size, 0.3), layout_of(questions, device)
-    run = partial(model_results, model, layout, "triton", dtype)
+    model, packing = model_of("v1", device, heads, size, 0.3), packing_of(questions, device)
+    run = partial(model_results, model, packing, "triton", dtype)
     first = run()
     assert_models_near(run(checkpointing=True), first, dtype)
     assert (run(seed=1)["output"] - first["output"]).norm() > 0.1 * first["output"].norm()
@@ -245,7 +245,7 @@ def check_dropout_repeats(device, questions, dtype, heads, size):
 def check_gradient_with_dropout(device, questions, heads, size):
     """Along a random direction, the loss changes as the gradient says: backward has all four of forward's masks."""
     torch.manual_seed(0)
-    layer = trial.TrialLayer(layout_of(questions, device), torch.float32, heads, size, True)
+    layer = trial.TrialLayer(packing_of(questions, device), torch.float32, heads, size, True)
     torch.manual_seed(1)
     gradients = layer.results(layer.triton, 0.3)
     for name in "input", "distances", "tables", "mix", "down":

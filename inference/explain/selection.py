@@ -17,8 +17,8 @@ from mcreason.inference.explain import ablation, inside, text
 from mcreason.inference.explain.explanation import Explanation, Option, Outcome
 from mcreason.inference.explain.page import VIEWS, Description, LeftOut, Only, Page
 from mcreason.inference.models import FoundModel
-from mcreason.modeling.backbones.entailment import GATE_SCALE
 from mcreason.modeling.evidence.evidence_sources import add_evidence
+from mcreason.modeling.heads.entailment import GATE_SCALE
 from mcreason.modeling.inputs.features import PARTS
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,6 @@ from mcreason.common.checksums import verify_checksums
 from mcreason.common.errors import UserError
 from mcreason.common.files import read_json
 from mcreason.modeling.backbones.adapters import layer_of
-from mcreason.modeling.backbones.entailment import entailment_index
 from mcreason.modeling.backbones.families import family_of
 from mcreason.modeling.backbones.family import Family
 from mcreason.modeling.backbones.pretrained import BUILDING, load_config, load_model, load_tokenizer
@@ -26,6 +25,12 @@ log = logging.getLogger(__name__)
 
 HEAD_WEIGHTS = "head.safetensors"
 """This and `MANIFEST` make a backbone's folder a saved model."""
+
+
+def entailment_index(architecture: Any) -> int | None:
+    """Which output of a classifier means entailment. It differs between checkpoints."""
+    labels = architecture.label2id or {}
+    return next((int(index) for label, index in labels.items() if str(label).lower().startswith("entail")), None)
 
 
 class Built(NamedTuple):

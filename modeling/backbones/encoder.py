@@ -13,7 +13,7 @@ from mcreason.modeling.backbones.family import Family, PackedFamily
 from mcreason.modeling.inputs.batch import Batch
 from mcreason.modeling.inputs.features import Segment
 from mcreason.modeling.inputs.sharing import Packing
-from mcreason.modeling.kernels.layout import TokenLayout
+from mcreason.modeling.kernels.sequences import PackedSequences
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class Encoder(nn.Module):
             self.family,
             ids,
             inputs.get("token_type_ids"),
-            TokenLayout(packing.lengths, ids.device, packing.positions, packing.owners),
+            PackedSequences(packing.lengths, ids.device, packing.positions, packing.owners),
             attention=self.attention or ("cpu" if ids.device.type == "cpu" else "sdpa"),
             checkpointing=self.checkpointing,
             rows=rows,

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn.functional import layer_norm
 
 from mcreason.modeling.inputs.template import Template
-from mcreason.modeling.kernels.layout import TokenLayout
 from mcreason.modeling.kernels.linear import compute_dtype, project
 from mcreason.modeling.kernels.relative import Distances
+from mcreason.modeling.kernels.sequences import PackedSequences
 
 
 class Family:
@@ -75,9 +75,9 @@ class PackedFamily(Family):
         """Why the fast encoder cannot run a model with this transformers config, if so."""
         return None
 
-    def position_ids(self, model: Any, input_ids: Tensor, layout: TokenLayout) -> Tensor:
+    def position_ids(self, model: Any, input_ids: Tensor, packing: PackedSequences) -> Tensor:
         """[T] rows of the absolute position embeddings."""
-        return layout.send(layout.positions + self.first_position(model.config))
+        return packing.send(packing.positions + self.first_position(model.config))
 
     def projections(self, attention: Any) -> tuple[Any, ...]:
         """The modules that give queries, keys and values."""
@@ -111,7 +111,7 @@ class PackedFamily(Family):
         """Whether the first layer's output goes through `convolve`, with the embeddings."""
         return False
 
-    def convolve(self, model: Any, embedded: Tensor, hidden: Tensor, layout: TokenLayout) -> Tensor:
+    def convolve(self, model: Any, embedded: Tensor, hidden: Tensor, packing: PackedSequences) -> Tensor:
         raise NotImplementedError
 
 

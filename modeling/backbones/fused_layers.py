@@ -11,16 +11,18 @@ from mcreason.modeling.kernels.dropout import rate
 from mcreason.modeling.kernels.fused.layer import LayerSettings, LayerWeights, fused_layer
 from mcreason.modeling.kernels.fused.norm import add_and_normalize
 from mcreason.modeling.kernels.fused.self_attention import FusedAttention
-from mcreason.modeling.kernels.layout import TokenLayout
 from mcreason.modeling.kernels.linear import compute_dtype, is_bare
 from mcreason.modeling.kernels.relative import Distances
+from mcreason.modeling.kernels.sequences import PackedSequences
 
 
 class FusedLayers(Layers):
     """Between layers the hidden state is a pair: in fp32, and rounded for matrix products."""
 
-    def __init__(self, family: PackedFamily, layout: TokenLayout, distances: Distances | None, like: Tensor) -> None:
-        super().__init__(family, layout, distances, "triton")
+    def __init__(
+        self, family: PackedFamily, packing: PackedSequences, distances: Distances | None, like: Tensor
+    ) -> None:
+        super().__init__(family, packing, distances, "triton")
         self.dtype, self.output_dtype = compute_dtype(like), like.dtype
         self.rounded_distances = None if distances is None else distances.embeddings.detach().to(self.dtype)
         self.attention: FusedAttention | None = None
@@ -57,7 +59,9 @@ class FusedLayers(Layers):
         if self.attention is None:
             heads, table_rows = attention.num_attention_heads, None if distances is None else distances.rows
             size, by_head = mix.in_features // heads, len(to_qkv) == 1
-            self.attention = FusedAttention(self.layout, table_rows, self.dtype, heads, size, by_head, self.scale(size))
+            self.attention = FusedAttention(
+                self.packing, table_rows, self.dtype, heads, size, by_head, self.scale(size)
+            )
         first, second = mixing.LayerNorm, output.LayerNorm
         settings = LayerSettings(
             self.attention,

@@ -7,9 +7,9 @@ from torch import Tensor
 from mcreason.modeling.backbones.family import PackedFamily
 from mcreason.modeling.kernels.attention import attention_backend
 from mcreason.modeling.kernels.dropout import add_dropout, dropout, rate
-from mcreason.modeling.kernels.layout import TokenLayout
 from mcreason.modeling.kernels.linear import project
 from mcreason.modeling.kernels.relative import Distances, Positions
+from mcreason.modeling.kernels.sequences import PackedSequences
 
 State = tuple[Tensor, ...]
 """The hidden state [T, H] between layers: (fp32 residual, autocast copy), or one tensor."""
@@ -18,8 +18,10 @@ State = tuple[Tensor, ...]
 class Layers:
     """Runs any layer of a model on one batch."""
 
-    def __init__(self, family: PackedFamily, layout: TokenLayout, distances: Distances | None, backend: str) -> None:
-        self.family, self.layout, self.distances = family, layout, distances
+    def __init__(
+        self, family: PackedFamily, packing: PackedSequences, distances: Distances | None, backend: str
+    ) -> None:
+        self.family, self.packing, self.distances = family, packing, distances
         self.attend = attention_backend(backend)
 
     def enter(self, hidden: Tensor) -> State:
@@ -51,8 +53,8 @@ class Layers:
             keys, queries = (project(module, embeddings).unflatten(1, query.shape[1:]) for module in modules)
             positions = Positions(keys, queries, self.distances.rows)
         scale = self.scale(query.shape[-1])
-        return self.attend(query, key, value, positions, self.layout, scale, rate(attention.dropout)).flatten(1)
+        return self.attend(query, key, value, positions, self.packing, scale, rate(attention.dropout)).flatten(1)
 
     def add_and_normalize(self, output: Any, hidden: Tensor, residual: Tensor, rows: Tensor | None) -> State:
-        added = add_dropout(residual, project(output.dense, hidden), output.dropout, self.layout.tokens, rows)
+        added = add_dropout(residual, project(output.dense, hidden), output.dropout, self.packing.tokens, rows)
         return (self.family.normalize(output.LayerNorm, added),)

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from mcreason.modeling.backbones.family import PackedFamily
 from mcreason.modeling.backbones.layers import Layers
 from mcreason.modeling.kernels.dropout import dropout
-from mcreason.modeling.kernels.layout import TokenLayout
+from mcreason.modeling.kernels.sequences import PackedSequences
 
 
 def encode(
@@ -18,7 +18,7 @@ def encode(
     family: PackedFamily,
     input_ids: Tensor,
     token_types: Tensor | None,
-    layout: TokenLayout,
+    packing: PackedSequences,
     *,
     attention: str,
     checkpointing: bool = False,
@@ -31,16 +31,16 @@ def encode(
     """
     if reason := family.unsupported(model.config):
         raise ValueError(f"The fast encoder cannot run this model: {reason}.")
-    if input_ids.shape != (layout.tokens,):
-        raise ValueError(f"Expected {layout.tokens} packed ids, not a tensor of shape {tuple(input_ids.shape)}.")
-    distances = family.distances(model, layout.width)
-    embedded = _embed(model, family, input_ids, token_types, layout)
+    if input_ids.shape != (packing.tokens,):
+        raise ValueError(f"Expected {packing.tokens} packed ids, not a tensor of shape {tuple(input_ids.shape)}.")
+    distances = family.distances(model, packing.width)
+    embedded = _embed(model, family, input_ids, token_types, packing)
     if attention == "triton":
         from mcreason.modeling.backbones.fused_layers import FusedLayers
 
-        layers: Layers = FusedLayers(family, layout, distances, embedded)
+        layers: Layers = FusedLayers(family, packing, distances, embedded)
     else:
-        layers = Layers(family, layout, distances, attention)
+        layers = Layers(family, packing, distances, attention)
     state = layers.enter(embedded)
     for number, layer in enumerate(model.encoder.layer):
         convolves = number == 0 and family.convolves(model)
@@ -52,12 +52,12 @@ def encode(
         else:
             state = run(*state)
         if convolves:
-            state = layers.enter(family.convolve(model, embedded, layers.leave(state), layout))
+            state = layers.enter(family.convolve(model, embedded, layers.leave(state), packing))
     return layers.leave(state) if rows is None else layers.leave(state).index_select(0, rows)
 
 
 def _embed(
-    model: Any, family: PackedFamily, input_ids: Tensor, token_types: Tensor | None, layout: TokenLayout
+    model: Any, family: PackedFamily, input_ids: Tensor, token_types: Tensor | None, packing: PackedSequences
 ) -> Tensor:
     embeddings = model.embeddings
     hidden = embeddings.word_embeddings(input_ids)
@@ -65,5 +65,5 @@ def _embed(
         types = torch.zeros_like(input_ids) if token_types is None else token_types
         hidden = hidden + embeddings.token_type_embeddings(types)
     if embeddings.position_embeddings is not None:
-        hidden = hidden + embeddings.position_embeddings(family.position_ids(model, input_ids, layout))
+        hidden = hidden + embeddings.position_embeddings(family.position_ids(model, input_ids, packing))
     return dropout(family.normalize(embeddings.LayerNorm, hidden), embeddings.dropout)

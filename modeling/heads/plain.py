@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from mcreason.modeling.backbones.entailment import Entailment
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.heads.base import Head, mlp
+from mcreason.modeling.heads.entailment import Entailment
 from mcreason.modeling.inputs.batch import Batch
 
 

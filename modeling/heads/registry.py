@@ -1,31 +1,18 @@
-"""From `model.head` to a class. This module does not load torch, so that settings can be checked quickly."""
+"""From `model.head` to a class. torch loads only when a class is asked for."""
 
 import os
-import re
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from mcreason.common.errors import UserError
+from mcreason.modeling.config import HEADS, ModelConfig
 
 if TYPE_CHECKING:
-    from mcreason.modeling.config import ModelConfig
     from mcreason.modeling.heads.base import Head
 
-HEADS = {
-    "plain": "mcreason.modeling.heads.plain:PlainHead",
-    "dagatn": "mcreason.modeling.heads.dagatn:DaGATNHead",
-    "cegi": "mcreason.modeling.heads.cegi:CEGIHead",
-}
 
-
-def check_name(name: str) -> str:
-    if name not in HEADS and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
-        raise ValueError(f"it must be {', '.join(HEADS)}, or package.module:Class")
-    return name
-
-
-def head_class(config: "ModelConfig") -> type["Head"]:
+def head_class(config: ModelConfig) -> type["Head"]:
     """This imports an outside head, and so runs its code: `config.head` must be the user's own word."""
     return import_head(HEADS.get(config.head, config.head)).variant(config)
 

@@ -5,9 +5,9 @@ from typing import Protocol
 from torch import Tensor
 
 from mcreason.modeling.kernels.cpu_attention import cpu_attention
-from mcreason.modeling.kernels.layout import TokenLayout
 from mcreason.modeling.kernels.relative import Positions
 from mcreason.modeling.kernels.sdpa_attention import sdpa_attention
+from mcreason.modeling.kernels.sequences import PackedSequences
 
 BACKENDS = ("cpu", "sdpa", "triton")
 
@@ -19,7 +19,7 @@ class Attention(Protocol):
         key: Tensor,
         value: Tensor,
         positions: Positions | None,
-        layout: TokenLayout,
+        packing: PackedSequences,
         scale: float,
         p: float,
     ) -> Tensor:

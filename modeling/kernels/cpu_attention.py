@@ -8,19 +8,26 @@ from torch.autograd.function import once_differentiable
 from torch.nn.functional import scaled_dot_product_attention
 
 from mcreason.modeling.kernels.dropout import gain, keep_mask
-from mcreason.modeling.kernels.layout import TokenLayout, sees
 from mcreason.modeling.kernels.relative import Positions, skew
+from mcreason.modeling.kernels.sequences import PackedSequences, sees
 
 
 def cpu_attention(
-    query: Tensor, key: Tensor, value: Tensor, positions: Positions | None, layout: TokenLayout, scale: float, p: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    positions: Positions | None,
+    packing: PackedSequences,
+    scale: float,
+    p: float,
 ) -> Tensor:
     heads_first = [x.transpose(0, 1) for x in (query, key, value)]  # [A, T, D]
-    if layout.plain and positions is None and p == 0:  # all that the CPU's fused kernel can train
-        sequences = zip(*(x[None].split(layout.lengths, 2) for x in heads_first), strict=True)
-        return torch.cat([scaled_dot_product_attention(*qkv, scale=scale)[0].transpose(0, 1) for qkv in sequences])
+    if packing.plain and positions is None and p == 0:  # all that the CPU's fused kernel can train
+        sequences = zip(*(x[None].split(packing.lengths, 2) for x in heads_first), strict=True)
+        contexts = [scaled_dot_product_attention(q, k, v, scale=scale) for q, k, v in sequences]
+        return torch.cat([context[0].transpose(0, 1) for context in contexts])
     tables = () if positions is None else positions.by_distance()
-    return _TileAttention.apply(layout.plan(_plan_tiles), scale, p, *heads_first, *tables).transpose(0, 1)
+    return _TileAttention.apply(packing.plan(_plan_tiles), scale, p, *heads_first, *tables).transpose(0, 1)
 
 
 class _Lookup(NamedTuple):
@@ -54,17 +61,17 @@ class _PlannedTile(NamedTuple):
     lookups: tuple[_Lookup, _Lookup]  # of the queries in K, and of the keys in Q
 
 
-def _plan_tiles(layout: TokenLayout) -> list[_PlannedTile]:
-    planned, width = [], layout.width
-    for queries, keys, _ in layout.tiles:
-        if layout.plain:
+def _plan_tiles(packing: PackedSequences) -> list[_PlannedTile]:
+    planned, width = [], packing.width
+    for queries, keys, _ in packing.tiles:
+        if packing.plain:
             band = _Lookup(slice(width - len(keys), width + len(keys)), None)
             planned.append(_PlannedTile(queries, queries, None, (band, band)))
             continue
         first, last = int(keys[0]), int(keys[-1])
-        visible = sees(layout.owners[queries], layout.owners[keys])
+        visible = sees(packing.owners[queries], packing.owners[keys])
         mask = None if visible.all() else torch.where(visible, 0.0, -torch.inf)
-        at_queries, at_keys = layout.positions[queries], layout.positions[keys]
+        at_queries, at_keys = packing.positions[queries], packing.positions[keys]
         lookups = _Lookup.between(at_queries, at_keys, width), _Lookup.between(at_keys, at_queries, width)
         adjacent = last - first + 1 == len(keys)
         planned.append(_PlannedTile(queries, slice(first, last + 1) if adjacent else keys, mask, lookups))

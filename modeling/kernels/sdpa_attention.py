@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from mcreason.modeling.kernels.layout import Padding, Tile, TokenLayout, aligned, sees
 from mcreason.modeling.kernels.relative import Positions, skew
+from mcreason.modeling.kernels.sequences import PackedSequences, Padding, Tile, aligned, sees
 
 MAX_PADDING = 4
 """A padded batch has at most this many times the scores that its members need, unless it is small anyway."""
@@ -23,19 +23,25 @@ def without_cudnn() -> AbstractContextManager[Any]:
 
 
 def sdpa_attention(
-    query: Tensor, key: Tensor, value: Tensor, positions: Positions | None, layout: TokenLayout, scale: float, p: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    positions: Positions | None,
+    packing: PackedSequences,
+    scale: float,
+    p: float,
 ) -> Tensor:
     tables = [] if positions is None else [table * scale for table in positions.by_distance()]
-    attend = _attend_to_sequences if layout.plan(_pads_well) else _attend_to_tiles
-    return attend(query, key, value, tables, layout, scale, p)
+    attend = _attend_to_sequences if packing.plan(_pads_well) else _attend_to_tiles
+    return attend(query, key, value, tables, packing, scale, p)
 
 
 def _affordable(padded: int, needed: int) -> bool:
     return padded <= max(MAX_PADDING * needed, SMALL_AREA)
 
 
-def _pads_well(layout: TokenLayout) -> bool:
-    return layout.plain and _affordable(len(layout.lengths) * layout.width**2, sum(n * n for n in layout.lengths))
+def _pads_well(packing: PackedSequences) -> bool:
+    return packing.plain and _affordable(len(packing.lengths) * packing.width**2, sum(n * n for n in packing.lengths))
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float, p: float) -> Tensor:
@@ -46,15 +52,15 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: floa
         ).transpose(1, 2)
 
 
-def _plan_sequences(layout: TokenLayout) -> tuple[Padding, Tensor]:
-    padding = Padding(layout.lengths, layout.width, layout.device)
-    return padding, layout.send(torch.where(padding.real, 0.0, -torch.inf)[:, None, None])  # [S, 1, 1, L]
+def _plan_sequences(packing: PackedSequences) -> tuple[Padding, Tensor]:
+    padding = Padding(packing.lengths, packing.width, packing.device)
+    return padding, packing.send(torch.where(padding.real, 0.0, -torch.inf)[:, None, None])  # [S, 1, 1, L]
 
 
 def _attend_to_sequences(
-    query: Tensor, key: Tensor, value: Tensor, tables: list[Tensor], layout: TokenLayout, scale: float, p: float
+    query: Tensor, key: Tensor, value: Tensor, tables: list[Tensor], packing: PackedSequences, scale: float, p: float
 ) -> Tensor:
-    padding, bias = layout.plan(_plan_sequences)
+    padding, bias = packing.plan(_plan_sequences)
     query, key, value = padding.pad(query), padding.pad(key), padding.pad(value)  # [S, L, A, D]
     bias = bias.to(query.dtype)
     if tables:
@@ -94,23 +100,23 @@ def _batch_tiles(tiles: list[Tile]) -> list[list[Tile]]:
     return batches
 
 
-def _plan_tiles(layout: TokenLayout) -> tuple[list[_TileBatch], Tensor]:
+def _plan_tiles(packing: PackedSequences) -> tuple[list[_TileBatch], Tensor]:
     """The batches, and each token's row among all their queries."""
-    positions, owners = layout.send(layout.positions), layout.send(layout.owners)
-    batches, rows, done = [], torch.empty(layout.tokens, dtype=torch.long), 0
-    for tiles in _batch_tiles(layout.tiles):
+    positions, owners = packing.send(packing.positions), packing.send(packing.owners)
+    batches, rows, done = [], torch.empty(packing.tokens, dtype=torch.long), 0
+    for tiles in _batch_tiles(packing.tiles):
         queries, real_queries = _stack([torch.arange(tile.queries.start, tile.queries.stop) for tile in tiles])
         keys, real_keys = _stack([tile.keys for tile in tiles])
         rows[queries[real_queries]] = done + real_queries.flatten().nonzero()[:, 0]
         done += queries.numel()
-        queries, keys = layout.send(queries), layout.send(keys)
-        visible = sees(owners[queries], owners[keys]) & layout.send(real_keys)[:, None]
+        queries, keys = packing.send(queries), packing.send(keys)
+        visible = sees(owners[queries], owners[keys]) & packing.send(real_keys)[:, None]
         distance = positions[queries][:, :, None] - positions[keys][:, None]
-        in_keys = (2 * queries[:, :, None] + 1) * layout.width - distance
-        in_queries = (2 * keys[:, None] + 1) * layout.width + distance
+        in_keys = (2 * queries[:, :, None] + 1) * packing.width - distance
+        in_queries = (2 * keys[:, None] + 1) * packing.width + distance
         bias = torch.zeros_like(visible, dtype=torch.float32).masked_fill_(~visible, -torch.inf)[:, None]
         batches.append(_TileBatch(queries, keys, bias, (in_keys.flatten(), in_queries.flatten())))
-    return batches, layout.send(rows)
+    return batches, packing.send(rows)
 
 
 def _stack(indices: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -121,9 +127,9 @@ def _stack(indices: list[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 def _attend_to_tiles(
-    query: Tensor, key: Tensor, value: Tensor, tables: list[Tensor], layout: TokenLayout, scale: float, p: float
+    query: Tensor, key: Tensor, value: Tensor, tables: list[Tensor], packing: PackedSequences, scale: float, p: float
 ) -> Tensor:
-    batches, rows = layout.plan(_plan_tiles)
+    batches, rows = packing.plan(_plan_tiles)
     # Each is [A, T 2N].
     products = [(x.transpose(0, 1) @ table.mT).flatten(1) for x, table in zip((query, key), tables, strict=False)]
     contexts = []

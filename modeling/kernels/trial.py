@@ -12,9 +12,9 @@ from torch.nn.functional import dropout, gelu, layer_norm, linear
 
 from mcreason.modeling.kernels.fused.layer import LayerSettings, LayerWeights, fused_layer
 from mcreason.modeling.kernels.fused.self_attention import FusedAttention, triton_attention
-from mcreason.modeling.kernels.layout import TokenLayout
 from mcreason.modeling.kernels.relative import Distances, Positions
 from mcreason.modeling.kernels.sdpa_attention import sdpa_attention
+from mcreason.modeling.kernels.sequences import PackedSequences
 
 EPSILON = 1e-7
 TOLERANCE = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}
@@ -24,29 +24,29 @@ TOLERANCE = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 class TrialLayer:
     """Random fp32 weights and inputs for one layer."""
 
-    def __init__(self, layout: TokenLayout, dtype: torch.dtype, heads: int, size: int, relative: bool) -> None:
-        self.layout, self.dtype, self.heads, self.size = layout, dtype, heads, size
+    def __init__(self, packing: PackedSequences, dtype: torch.dtype, heads: int, size: int, relative: bool) -> None:
+        self.packing, self.dtype, self.heads, self.size = packing, dtype, heads, size
         self.scale = ((3 if relative else 1) * size) ** -0.5
         h = heads * size
         shapes = {"qkv": (3 * h, h), "qkv_bias": (3 * h,), "mix": (h, h), "up": (4 * h, h), "up_bias": (4 * h,)}
         shapes |= {"down": (h, 4 * h), **{f"norm_{i}": (h,) for i in range(6)}}
         if relative:
             shapes |= {"tables": (2 * h, h), "tables_bias": (2 * h,)}
-        normal = partial(torch.randn, device=layout.device)
+        normal = partial(torch.randn, device=packing.device)
         self.leaves = {name: normal(s) * (1.5 / s[1] ** 0.5 if len(s) == 2 else 1) for name, s in shapes.items()}
-        self.leaves["input"] = normal(layout.tokens, h)
+        self.leaves["input"] = normal(packing.tokens, h)
         self.rows = None
         if relative:
-            distances = Distances(normal(512, h), layout.width, buckets=256, farthest=512)
+            distances = Distances(normal(512, h), packing.width, buckets=256, farthest=512)
             self.leaves["distances"], self.rows = distances.embeddings.clone(), distances.rows
         for leaf in self.leaves.values():
             leaf.requires_grad_()
-        self.d_output = normal(layout.tokens, h)
+        self.d_output = normal(packing.tokens, h)
 
     def triton(self, p: float) -> Tensor:
         leaves, distances = self.leaves, self.leaves.get("distances")
         weights = LayerWeights(*([leaves[name]] if name in leaves else [] for name in LayerWeights._fields))
-        attention = FusedAttention(self.layout, self.rows, self.dtype, self.heads, self.size, False, self.scale)
+        attention = FusedAttention(self.packing, self.rows, self.dtype, self.heads, self.size, False, self.scale)
         rounded = None if distances is None else distances.detach().to(self.dtype)
         settings = LayerSettings(attention, EPSILON, (p, p, p), p, rounded)
         norms = [leaves[f"norm_{i}"] for i in range(6)]
@@ -66,7 +66,7 @@ class TrialLayer:
         if self.rows is not None:
             tables = dense(dropout(leaves["distances"], p), "tables", "tables_bias").unflatten(1, (2, self.heads, -1))
             positions = Positions(tables[:, 0], tables[:, 1], self.rows)
-        context = sdpa_attention(query, key, value, positions, self.layout, self.scale, p).flatten(1)
+        context = sdpa_attention(query, key, value, positions, self.packing, self.scale, p).flatten(1)
         hidden = add_and_normalize(dense(context, "mix", "norm_0"), leaves["input"], "norm_1", "norm_2")
         update = dense(gelu(dense(hidden, "up", "up_bias")), "down", "norm_3")
         return add_and_normalize(update, hidden, "norm_4", "norm_5")
@@ -85,12 +85,12 @@ def mismatch(device: torch.device, dtype: torch.dtype, heads: int, size: int, re
     """The first result in which the two differ, if any."""
     marks = [(1 + i, 0) for i in range(70)] + [(i and 70 + i, k) for k in range(1, 5) for i in range(10 * k)]
     positions, owners = torch.tensor([*marks, *marks[60:]]).unbind(1)
-    layouts = {
-        "separate": TokenLayout([131, 1, 64], device),
-        "shared": TokenLayout([len(marks), len(marks) - 60], device, positions, owners),
+    packings = {
+        "separate": PackedSequences([131, 1, 64], device),
+        "shared": PackedSequences([len(marks), len(marks) - 60], device, positions, owners),
     }
-    for name, layout in layouts.items():
-        layer = TrialLayer(layout, dtype, heads, size, relative)
+    for name, packing in packings.items():
+        layer = TrialLayer(packing, dtype, heads, size, relative)
         # A rate that drops next to nothing takes the same compiled kernels as training will.
         ours, theirs = layer.results(layer.triton, 2**-24), layer.results(layer.sdpa, 0.0)
         with torch.no_grad():  # answering has kernels of its own
@@ -106,7 +106,7 @@ def _dropout_is_sound(device: torch.device, dtype: torch.dtype, heads: int, size
     """With an identity matrix for values, the output is the dropped weights, and the values' gradient their mirror."""
     identity = torch.eye(size, device=device, dtype=dtype)[:, None].repeat(1, heads, 1).requires_grad_()
     zeros = torch.zeros_like(identity)
-    weights = triton_attention(zeros, zeros, identity, None, TokenLayout([size], device), 1.0, 0.5)
+    weights = triton_attention(zeros, zeros, identity, None, PackedSequences([size], device), 1.0, 0.5)
     (mirrored,) = torch.autograd.grad(weights, identity, identity.detach())
     near_half = abs(float((weights == 0).float().mean()) - 0.5) < 3 / weights.numel() ** 0.5
     return near_half and not _differs(mirrored.transpose(0, 2), weights, dtype)
@@ -134,7 +134,7 @@ def main(device: str, dtype: str, head_size: int, relative: bool) -> None:
         torch.cuda.set_device(where)
         heads, lengths, turns, repeats = 1024 // head_size, list(range(70, 166, 3)), 4, 5
     wrong = mismatch(where, kind, heads, head_size, relative)
-    layer = TrialLayer(TokenLayout(lengths, where), kind, heads, head_size, relative)
+    layer = TrialLayer(PackedSequences(lengths, where), kind, heads, head_size, relative)
     print(json.dumps({"mismatch": wrong, "seconds": {} if wrong else seconds(layer, turns, repeats)}))
 
 

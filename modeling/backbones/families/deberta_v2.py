@@ -8,8 +8,8 @@ from transformers.activations import ACT2FN
 
 from mcreason.modeling.backbones.families.deberta import Disentangled
 from mcreason.modeling.kernels.dropout import dropout
-from mcreason.modeling.kernels.layout import TokenLayout, sees
 from mcreason.modeling.kernels.relative import log_bucket
+from mcreason.modeling.kernels.sequences import PackedSequences, sees
 
 
 class DebertaV2(Disentangled):
@@ -35,15 +35,15 @@ class DebertaV2(Disentangled):
     def convolves(self, model: Any) -> bool:
         return model.encoder.conv is not None
 
-    def convolve(self, model: Any, embedded: Tensor, hidden: Tensor, layout: TokenLayout) -> Tensor:
+    def convolve(self, model: Any, embedded: Tensor, hidden: Tensor, packing: PackedSequences) -> Tensor:
         layer = model.encoder.conv
         size, groups = layer.conv.kernel_size[0], layer.conv.groups
-        slots, sources, shares = map(layout.send, _neighbours(layout, size))
+        slots, sources, shares = map(packing.send, _neighbours(packing, size))
         neighbours = embedded.index_select(0, sources) * shares.to(embedded.dtype)[:, None]
-        windows = embedded.new_zeros(layout.tokens * size, embedded.shape[1]).index_add(0, slots, neighbours)
+        windows = embedded.new_zeros(packing.tokens * size, embedded.shape[1]).index_add(0, slots, neighbours)
         # A matrix product, because cuDNN would plan a convolution anew for each number of tokens.
         weight = layer.conv.weight.unflatten(0, (groups, -1))
-        convolved = torch.einsum("tkgi,goik->tgo", windows.view(layout.tokens, size, groups, -1), weight).flatten(1)
+        convolved = torch.einsum("tkgi,goik->tgo", windows.view(packing.tokens, size, groups, -1), weight).flatten(1)
         return _add_convolved(layer, convolved + layer.conv.bias, hidden)
 
     def stock_distances(self, model: Any, distances: Tensor) -> Tensor:
@@ -69,13 +69,13 @@ def _add_convolved(layer: Any, convolved: Tensor, hidden: Tensor) -> Tensor:
     return layer.LayerNorm(hidden + ACT2FN[layer.conv_act](dropout(convolved, layer.dropout)))
 
 
-def _neighbours(layout: TokenLayout, size: int) -> tuple[Tensor, Tensor, Tensor]:
+def _neighbours(packing: PackedSequences, size: int) -> tuple[Tensor, Tensor, Tensor]:
     """Each token's window has `size` slots. Gives, for all that goes into one: the slot, the token, and its share."""
     found = []
-    for queries, keys, _ in layout.tiles:
+    for queries, keys, _ in packing.tiles:
         own = torch.arange(queries.start, queries.stop)
-        offsets = layout.positions[keys] - layout.positions[own, None]
-        near = sees(layout.owners[own], layout.owners[keys]) & (offsets.abs() <= size // 2) & (offsets != 0)
+        offsets = packing.positions[keys] - packing.positions[own, None]
+        near = sees(packing.owners[own], packing.owners[keys]) & (offsets.abs() <= size // 2) & (offsets != 0)
         rows, columns = (near | (own[:, None] == keys)).nonzero(as_tuple=True)
         found.append((own[rows] * size + size // 2 + offsets[rows, columns], keys[columns]))
     slots, sources = map(torch.cat, zip(*found, strict=True))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mcreason.modeling.backbones.families.bert import Bert
-from mcreason.modeling.kernels.layout import TokenLayout
+from mcreason.modeling.kernels.sequences import PackedSequences
 
 
 class Roberta(Bert):
@@ -16,12 +16,12 @@ class Roberta(Bert):
     def first_position(self, config: Any) -> int:
         return int(config.pad_token_id) + 1
 
-    def position_ids(self, model: Any, input_ids: Tensor, layout: TokenLayout) -> Tensor:
-        if not layout.plain:
-            return super().position_ids(model, input_ids, layout)
+    def position_ids(self, model: Any, input_ids: Tensor, packing: PackedSequences) -> Tensor:
+        if not packing.plain:
+            return super().position_ids(model, input_ids, packing)
         # Left to count by itself, the stock model skips the padding id even within the text.
         padding_id = model.config.pad_token_id
         counted = (input_ids != padding_id).long()
         count = counted.cumsum(0)
-        first = layout.send(torch.arange(layout.tokens) - layout.offsets)
+        first = packing.send(torch.arange(packing.tokens) - packing.offsets)
         return (count - (count - counted)[first]) * counted + padding_id

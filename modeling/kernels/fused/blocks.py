@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from mcreason.modeling.kernels.layout import TokenLayout, aligned
+from mcreason.modeling.kernels.sequences import PackedSequences, aligned
 
 
 class Blocks(NamedTuple):
@@ -22,13 +22,13 @@ class Blocks(NamedTuple):
     area: int
 
 
-def plan_blocks(layout: TokenLayout, size: int) -> Blocks:
-    positions, owners = layout.positions.numpy(), layout.owners.numpy()
+def plan_blocks(packing: PackedSequences, size: int) -> Blocks:
+    positions, owners = packing.positions.numpy(), packing.owners.numpy()
     rows, area = [], 0
-    for start, length in zip(layout.starts, layout.lengths, strict=True):
+    for start, length in zip(packing.starts, packing.lengths, strict=True):
         at, owned = positions[start : start + length], owners[start : start + length]
-        width = aligned(length if layout.plain else int(at.max()) + 1)
-        shared = length if layout.plain else int(owned.searchsorted(1))
+        width = aligned(length if packing.plain else int(at.max()) + 1)
+        shared = length if packing.plain else int(owned.searchsorted(1))
         for first in range(0, length, size):
             last = min(first + size, length) - 1
             skip_from, skipped, stop = 0, 0, length
@@ -36,11 +36,11 @@ def plan_blocks(layout: TokenLayout, size: int) -> Blocks:
                 skip_from = -(-shared // size) * size
                 skipped = max(int(owned.searchsorted(owned[first])) // size * size - skip_from, 0)
                 stop = int(owned.searchsorted(owned[last], "right"))
-            low, high = (first, last) if layout.plain else (at[first : last + 1].min(), at[first : last + 1].max())
+            low, high = (first, last) if packing.plain else (at[first : last + 1].min(), at[first : last + 1].max())
             rows.append((start, length, first, area, width, low, high, skip_from, skipped, stop - skipped))
         area += length * width
-    table = layout.send(torch.from_numpy(np.array(rows, dtype=np.int32)))
-    marks = None if layout.plain else layout.send(torch.stack([layout.positions, layout.owners], dim=1).int())
+    table = packing.send(torch.from_numpy(np.array(rows, dtype=np.int32)))
+    marks = None if packing.plain else packing.send(torch.stack([packing.positions, packing.owners], dim=1).int())
     return Blocks(table, marks, len(rows), area)
 
 

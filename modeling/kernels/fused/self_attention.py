@@ -12,8 +12,8 @@ from mcreason.modeling.kernels.fused.attention_kernels import attention_backward
 from mcreason.modeling.kernels.fused.blocks import plan_blocks
 from mcreason.modeling.kernels.fused.masks import Drop, draw
 from mcreason.modeling.kernels.fused.position_kernels import positions_backward, positions_forward
-from mcreason.modeling.kernels.layout import TokenLayout
 from mcreason.modeling.kernels.relative import Positions
+from mcreason.modeling.kernels.sequences import PackedSequences
 
 
 def block_size(dtype: torch.dtype) -> int:
@@ -46,7 +46,7 @@ class FusedAttention:
 
     def __init__(
         self,
-        layout: TokenLayout,
+        packing: PackedSequences,
         rows: Tensor | None,
         dtype: torch.dtype,
         heads: int,
@@ -54,21 +54,21 @@ class FusedAttention:
         by_head: bool,
         scale: float,
     ) -> None:
-        self.layout, self.rows, self.heads, self.size, self.scale = layout, rows, heads, size, scale
-        self.blocks = layout.plan(plan_blocks, block_size(dtype))
+        self.packing, self.rows, self.heads, self.size, self.scale = packing, rows, heads, size, scale
+        self.blocks = packing.plan(plan_blocks, block_size(dtype))
         strides = (3 * size, size) if by_head else (size, heads * size)
         self.shape = *strides, heads, size, max(next_power_of_2(size), 16), block_size(dtype)
-        self.variant = dtype, layout.plain, rows is not None, is_hopper(layout.device)
+        self.variant = dtype, packing.plain, rows is not None, is_hopper(packing.device)
 
     def forward(self, qkv: Tensor, tables: Tensor | None, drop: Drop) -> tuple[Tensor, Tensor | None, Tensor]:
         """The context [T, A D], and the two tensors that `backward` needs besides."""
         table, marks, count, area = self.blocks
-        tokens, heads = self.layout.tokens, self.heads
+        tokens, heads = self.packing.tokens, self.heads
         terms = None
         if tables is not None:
             terms = qkv.new_empty(2, heads, area)
             positions_forward[count, heads, 2](
-                qkv, tables, self.rows, terms, table, marks, area, self.layout.width, *self.shape,
+                qkv, tables, self.rows, terms, table, marks, area, self.packing.width, *self.shape,
                 **tuning("positions_forward", *self.variant),
             )  # fmt: skip
         context, log_sums = qkv.new_empty(tokens, heads * self.size), qkv.new_empty(tokens, heads, dtype=torch.float32)
@@ -95,19 +95,25 @@ class FusedAttention:
         if tables is not None:
             d_tables = torch.zeros_like(tables, dtype=torch.float32)
             positions_backward[count, self.heads, 2](
-                qkv, tables, self.rows, d_terms, d_qkv, d_tables, table, marks, area, self.layout.width, *self.shape,
+                qkv, tables, self.rows, d_terms, d_qkv, d_tables, table, marks, area, self.packing.width, *self.shape,
                 **tuning("positions_backward", *self.variant),
             )  # fmt: skip
         return d_qkv, d_tables
 
 
 def triton_attention(
-    query: Tensor, key: Tensor, value: Tensor, positions: Positions | None, layout: TokenLayout, scale: float, p: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    positions: Positions | None,
+    packing: PackedSequences,
+    scale: float,
+    p: float,
 ) -> Tensor:
     _, heads, size = query.shape
     tables = None if positions is None else torch.stack([positions.keys, positions.queries], dim=1)
     rows = None if positions is None else positions.rows
-    attention = FusedAttention(layout, rows, query.dtype, heads, size, False, scale)
+    attention = FusedAttention(packing, rows, query.dtype, heads, size, False, scale)
     return _FusedAttention.apply(torch.stack([query, key, value], dim=1), tables, attention, *draw(p)).view(query.shape)
 
 

@@ -10,9 +10,8 @@ from mcreason.modeling.backbones.families.bert import Bert
 from mcreason.modeling.backbones.families.deberta import Deberta
 from mcreason.modeling.backbones.families.deberta_v2 import DebertaV2
 from mcreason.modeling.backbones.families.roberta import Roberta
-from mcreason.modeling.kernels import layout as layouts
-from mcreason.modeling.kernels import linear, sdpa_attention
-from mcreason.modeling.kernels.layout import Padding, TokenLayout, sees
+from mcreason.modeling.kernels import linear, sdpa_attention, sequences
+from mcreason.modeling.kernels.sequences import PackedSequences, Padding, sees
 
 FAMILIES = {name: family for family in (Deberta(), DebertaV2(), Bert(), Roberta()) for name in family.model_types}
 RELATIVE = {"relative_attention": True, "pos_att_type": "c2p|p2c", "position_biased_input": False}
@@ -49,7 +48,11 @@ def encode(model, ids, types, lengths, positions=None, owners=None, **options):
     """`packed.encode` from padded tensors to a padded one."""
     padding = Padding(lengths, ids.shape[1], ids.device)
     marks = [] if positions is None else [positions[padding.real], owners[padding.real]]
-    inputs = padding.pack(ids), None if types is None else padding.pack(types), TokenLayout(lengths, ids.device, *marks)
+    inputs = (
+        padding.pack(ids),
+        None if types is None else padding.pack(types),
+        PackedSequences(lengths, ids.device, *marks),
+    )
     options = {"attention": BACKENDS[ids.device.type]} | options
     return padding.pad(packed.encode(model, FAMILIES[model.config.model_type], *inputs, **options))
 
@@ -134,7 +137,7 @@ def test_outputs_and_gradients_agree_with_stock(kind, device):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_shared_layout_agrees_with_stock_under_a_mask(kind, device, monkeypatch):
-    monkeypatch.setattr(layouts, "GROUP_TOKENS", 12)
+    monkeypatch.setattr(sequences, "GROUP_TOKENS", 12)
     model = tiny(kind, device)
     for questions in [[(3, 2)], [(9, 4, 5), (20, 7, 1, 4, 15, 3, 3), (0, 8, 9), (6,)]]:
         inputs = shared_batch(model, questions)
@@ -211,7 +214,7 @@ def test_one_huge_question_does_not_multiply_the_memory_of_its_neighbours(attent
 def test_sdpa_agrees_with_stock_when_it_splits_an_uneven_batch(kind, monkeypatch):
     monkeypatch.setattr(sdpa_attention, "SMALL_AREA", 0)
     monkeypatch.setattr(sdpa_attention, "MAX_PADDING", 1.2)
-    monkeypatch.setattr(layouts, "GROUP_TOKENS", 12)
+    monkeypatch.setattr(sequences, "GROUP_TOKENS", 12)
     model = tiny(kind)
     inputs = batch(model, [3, 60, 1, 4, 58, 20])
     assert_agree(results(encode, model, inputs, attention="sdpa"), results(stock, model, inputs))
@@ -377,9 +380,9 @@ def test_other_configurations_are_refused_with_a_reason(model_type, options, rea
         ([3], [[0, 1, 2], [0, 1, 0]], "shared tokens must come first"),
     ],
 )
-def test_a_layout_that_cannot_be_is_refused(lengths, marks, message):
+def test_a_packing_that_cannot_be_is_refused(lengths, marks, message):
     with pytest.raises(ValueError, match=message):
-        TokenLayout(lengths, torch.device("cpu"), *torch.tensor(marks))
+        PackedSequences(lengths, torch.device("cpu"), *torch.tensor(marks))
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from mcreason.modeling.kernels.fused import self_attention
-from mcreason.modeling.kernels.layout import TokenLayout
+from mcreason.modeling.kernels.sequences import PackedSequences
 from mcreason.modeling.kernels.trial import TrialLayer
 
 TYPES = {
@@ -33,8 +33,8 @@ def launches(capability, dtype, relative, shared, size=64):
         options = {name: named.pop(name) for name in ("num_warps", "num_stages") if name in named}
         found[kernel.__name__] = kernel, dict(zip(kernel.arg_names, arguments, strict=False)) | named, options
 
-    layout = TokenLayout([100], torch.device("meta"), torch.arange(100) if shared else None)
-    layer = TrialLayer(layout, dtype, 16, size, relative)
+    packing = PackedSequences([100], torch.device("meta"), torch.arange(100) if shared else None)
+    layer = TrialLayer(packing, dtype, 16, size, relative)
     with (
         patch.object(triton.JITFunction, "run", note),
         patch.object(self_attention, "is_hopper", return_value=capability // 10 == 9),

@@ -3,9 +3,9 @@ import torch
 
 from mcreason.modeling.kernels.cpu_attention import cpu_attention
 from mcreason.modeling.kernels.dropout import dropout, keep_mask
-from mcreason.modeling.kernels.layout import TokenLayout
 from mcreason.modeling.kernels.relative import Distances, Positions
 from mcreason.modeling.kernels.sdpa_attention import sdpa_attention
+from mcreason.modeling.kernels.sequences import PackedSequences
 
 CPU = torch.device("cpu")
 
@@ -39,7 +39,7 @@ def test_attention_weights_are_dropped_at_the_rate_and_rescaled(attend, owners):
     n, heads, p = 64, 16, 0.25
     zeros = torch.zeros(n, heads, n)
     identity = torch.eye(n)[:, None].expand(n, heads, n)  # as values, it makes the weights the output
-    weights = attend(zeros, zeros, identity, None, TokenLayout([n], CPU, owners=owners), 1.0, p)
+    weights = attend(zeros, zeros, identity, None, PackedSequences([n], CPU, owners=owners), 1.0, p)
     assert (weights == 0).float().mean().item() == pytest.approx(p, abs=0.01)
     assert weights.unique().tolist() == pytest.approx([0, 1 / n / (1 - p)])
 
@@ -49,12 +49,12 @@ def test_attention_weights_are_dropped_at_the_rate_and_rescaled(attend, owners):
 def test_attention_gradients_with_dropout_match_finite_differences(relative, shared):
     torch.manual_seed(0)
     marks = torch.tensor([[1, 2, 0, 0, 0, 1, 0, 5], [0, 0, 1, 2, 0, 0, 1, 1]]) if shared else ()
-    layout = TokenLayout([4, 1, 3], CPU, *marks)
-    rows = Distances(torch.zeros(6, 1), layout.width).rows
+    packing = PackedSequences([4, 1, 3], CPU, *marks)
+    rows = Distances(torch.zeros(6, 1), packing.width).rows
     shapes = [(8, 2, 3)] * 3 + [(6, 2, 3)] * (2 if relative else 0)
 
     def attend(query, key, value, *tables):
         torch.manual_seed(1)
-        return cpu_attention(query, key, value, Positions(*tables, rows) if tables else None, layout, 0.7, 0.3)
+        return cpu_attention(query, key, value, Positions(*tables, rows) if tables else None, packing, 0.7, 0.3)
 
     assert torch.autograd.gradcheck(attend, [torch.randn(s, dtype=torch.double, requires_grad=True) for s in shapes])

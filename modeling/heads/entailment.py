@@ -1,7 +1,5 @@
 """An NLI checkpoint's own classifier, kept as the first score of a model that `model.entailment` starts from it."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
@@ -10,12 +8,6 @@ from mcreason.modeling.inputs.batch import Batch
 
 GATE_SCALE = 10.0
 """AdamW moves a parameter by about the learning rate at each step, so a bare gate would stay shut for a whole run."""
-
-
-def entailment_index(architecture: Any) -> int | None:
-    """Which output of a classifier means entailment. It differs between checkpoints."""
-    labels = architecture.label2id or {}
-    return next((int(index) for label, index in labels.items() if str(label).lower().startswith("entail")), None)
 
 
 class Entailment(nn.Module):

@@ -1,7 +1,7 @@
 """Sequences laid end to end without padding: where each token lies, its position, and whom it sees.
 
 Shape letters in this package: T packed tokens, S sequences, L padded length, H hidden size, A attention heads,
-D head size, N positions (`TokenLayout.width`), R embeddings of distances.
+D head size, N positions (`PackedSequences.width`), R embeddings of distances.
 """
 
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class Tile(NamedTuple):
     kind: str  # "whole" sequence, its "shared" part, or a "group" of options: tiles of one kind have like shapes
 
 
-class TokenLayout:
+class PackedSequences:
     """It is worked out on the host, so nothing waits for the device.
 
     `positions` and `owners` are host int64 tensors [T]; without them the sequences are plain. Owner 0 is the shared
