@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from mcreason.data.columns.values import is_empty
+from mcreason.data.columns.values import as_saved, is_empty
 from mcreason.data.parsing import Entry
 from mcreason.data.sources import Source
 
@@ -19,7 +19,7 @@ def _other_columns(entry: Entry) -> dict[str, Any]:
     """The filled ones, under the user's headers. One that has a name of ours gets `original` in front."""
     headers = {" ".join(str(header).lower().split()): header for header in entry.cells}
     columns = {name: values[0] if len(values) == 1 else values for name, values in entry.question.fields.items()}
-    columns |= {name: entry.cells[headers[name]] for name in (*columns, *entry.other) if name in headers}
+    columns |= {name: as_saved(entry.cells[headers[name]]) for name in (*columns, *entry.other) if name in headers}
     return {
         f"original {headers.get(name, name)}" if name in OWN_KEYS else headers.get(name, name): value
         for name, value in columns.items()

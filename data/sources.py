@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write, cache_folder
 from mcreason.common.question import Question
-from mcreason.data.columns.values import as_saved
 from mcreason.data.config import FileConfig
 from mcreason.data.datasets import everyday
 from mcreason.data.datasets.download import catalog_entry, resolve
@@ -52,15 +51,10 @@ class Source:
             object.__setattr__(self, "files", FileSet(self.name, *self.more))
 
     def __iter__(self) -> Iterator[Question]:
-        return (entry.question for entry in self._entries())
-
-    def entries(self) -> Iterator[Entry]:
-        """Each question with the row that it was read from."""
-        for entry in self._entries():
-            yield entry._replace(cells={header: as_saved(cell) for header, cell in entry.cells.items()})
+        return (entry.question for entry in self.entries())
 
     def labelled(self) -> Iterator[Question]:
-        for question, place, *_ in self._entries():
+        for question, place, *_ in self.entries():
             if question.label is None:
                 cause = f"the question (id {question.id}) has no label, and one is needed"
                 remedy = (
@@ -89,7 +83,8 @@ class Source:
     def _parsers(self, name: str) -> list[FileParser]:
         return [] if self.strict else self.files.parsers(name, self.config)
 
-    def _entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[Entry]:
+        """Each question with the row that it was read from."""
         self._check_unchanged()
         files = [file for name in (self.name, *self.more) for file in self._by_file(name)]
         entries = files[0][1] if len(files) == 1 else _joined(files)

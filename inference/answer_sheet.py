@@ -5,10 +5,13 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime, time
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mcreason.common.errors import UserError
+from mcreason.data.columns.values import SheetValue, Unreadable, as_saved
 from mcreason.data.sources import Source
+from mcreason.inference.scoring import credit
 
 if TYPE_CHECKING:
     from mcreason.inference.answering import Answer
@@ -25,7 +28,7 @@ _TO_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)
 class AnswerSheet:
     def __init__(self, source: Source, scoring: str | None, workbook: bool) -> None:
         """A pass over the file, which finds its columns, and what a workbook cannot hold, before any weights load."""
-        self.source, self.scoring = source, scoring
+        self.source, self.scoring, self.workbook = source, scoring, workbook
         columns: dict[str, None] = {}
         self.labelled = False
         for number, row in enumerate(source.entries(), start=2):
@@ -53,12 +56,17 @@ class AnswerSheet:
         for row, answer in zip(self.source.entries(), answers, strict=True):
             chosen, label = answer.prediction, row.question.label
             cells = [_cell(row.cells.get(name)) for name in self.columns]
+            cells = cells if self.workbook else list(map(as_saved, cells))
             cells += [row.keys[chosen], row.question.options[chosen], answer.probabilities[chosen]]
             if self.labelled:
-                cells.append(None if label is None else label == chosen)
+                cells.append(None if label is None else _mark(credit(answer.probabilities, label)))
             if self.scoring:
                 cells.append(self.scoring)
             yield cells
+
+
+def _mark(share: float) -> bool | str:
+    return "tie" if 0 < share < 1 else share == 1
 
 
 def _excess(rows: int, columns: int, cells: dict[str, Any]) -> str | None:
@@ -71,7 +79,11 @@ def _excess(rows: int, columns: int, cells: dict[str, Any]) -> str | None:
 
 
 def _cell(value: Any) -> object:
-    """What a cell cannot hold as it is becomes text."""
+    """What a cell cannot hold as it is becomes text. A cell from a sheet stays as it is."""
+    if isinstance(value, SheetValue | Unreadable):
+        return value
+    if isinstance(value, Decimal) and value.is_finite() and len(value.as_tuple().digits) <= 15:
+        return value
     if isinstance(value, float):
         return None if math.isnan(value) else value if math.isfinite(value) else str(value)
     if isinstance(value, int):
@@ -91,6 +103,7 @@ def write_workbook(file: BinaryIO, rows: Iterable[Sequence[object]]) -> None:
     """One sheet, whose first row is its header."""
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ERROR_CODES
     from openpyxl.styles import Font
 
     workbook = Workbook(write_only=True)
@@ -98,12 +111,19 @@ def write_workbook(file: BinaryIO, rows: Iterable[Sequence[object]]) -> None:
     sheet.freeze_panes = "A2"
 
     def stored(value: object, bold: bool) -> object:
-        if not isinstance(value, str):
-            return value
-        cell = WriteOnlyCell(sheet, _escaped(value))
-        cell.data_type = "s"  # openpyxl takes "=..." for a formula, and "#N/A" for an error
-        if value.lstrip().startswith(("=", "+", "-", "@")):
-            cell.quotePrefix = True  # so that it stays text when it is edited
+        saved = as_saved(value)
+        if isinstance(saved, float):
+            cell = WriteOnlyCell(sheet, repr(saved))  # openpyxl would round it to 16 digits
+            cell.data_type = "n"
+        elif isinstance(saved, str) and not (isinstance(value, Unreadable) and saved in ERROR_CODES):
+            cell = WriteOnlyCell(sheet, _escaped(saved))
+            cell.data_type = "s"  # openpyxl takes "=..." for a formula, and "#N/A" for an error
+            if saved.lstrip().startswith(("=", "+", "-", "@")):
+                cell.quotePrefix = True  # so that it stays text when it is edited
+        else:
+            cell = WriteOnlyCell(sheet, saved)
+        if isinstance(value, SheetValue):
+            cell.number_format = value.number_format
         if bold:
             cell.font = Font(bold=True)
         return cell

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-LOWEST, HIGHEST = 0.1, 10.0
-CLEARLY = 0.01
-"""The chance at which guessing would do as well on dev."""
+from mcreason.inference.scoring import credit
+
+MIN_TEMPERATURE, MAX_TEMPERATURE = 0.1, 10.0
+SIGNIFICANCE_LEVEL = 0.01
+"""Dev accuracy must beat guessing with a p-value under this, or the temperature stays 1."""
 
 
 def tempered(probabilities: list[float], temperature: float) -> list[float]:
@@ -21,8 +23,8 @@ def fit_temperature(rows: Sequence[Sequence[float]], labels: Sequence[int]) -> f
     from scipy import optimize, special, stats
 
     counts = np.array([len(row) for row in rows])
-    right = sum(int(np.argmax(row)) == label for row, label in zip(rows, labels, strict=True))
-    if stats.binomtest(right, len(rows), float(np.mean(1 / counts)), alternative="greater").pvalue > CLEARLY:
+    right = int(sum(credit(row, label) for row, label in zip(rows, labels, strict=True)))
+    if stats.binomtest(right, len(rows), float(np.mean(1 / counts)), alternative="greater").pvalue > SIGNIFICANCE_LEVEL:
         return 1.0
     real = np.arange(counts.max()) < counts[:, None]
     logits = np.zeros(real.shape)
@@ -36,4 +38,5 @@ def fit_temperature(rows: Sequence[Sequence[float]], labels: Sequence[int]) -> f
         scaled = sharpness * logits
         return float((special.logsumexp(np.where(real, scaled, -np.inf), 1) - (targets * scaled).sum(1)).mean())
 
-    return 1 / float(optimize.minimize_scalar(loss, bounds=(1 / HIGHEST, 1 / LOWEST), method="bounded").x)
+    bounds = 1 / MAX_TEMPERATURE, 1 / MIN_TEMPERATURE
+    return 1 / float(optimize.minimize_scalar(loss, bounds=bounds, method="bounded").x)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mcreason.common.question import Question
@@ -41,6 +42,10 @@ class AnswerJob:
         self.models = [FoundModel(name, options) for name in models]
 
     @property
+    def inputs(self) -> list[str | Path]:
+        return [self.source.name, *(folder for model in self.models for folder in model_folders(model))]
+
+    @property
     def scoring(self) -> str | None:
         """How the models score an option, in words, if any of them had no training."""
         if len(self.models) == 1 or not any(model.scoring for model in self.models):
@@ -58,6 +63,11 @@ class AnswerJob:
 
     def answers_of(self, model: FoundModel, group: "Group", evidence: str = "own") -> Iterator["Answer"]:
         return model.open(group).answer(self.questions(model.mend), evidence)
+
+
+def model_folders(model: FoundModel) -> list[Path]:
+    """Its own folder, and the run or search that it was named by. No output may replace their files."""
+    return [path for name in (model.name, model.location) if (path := Path(name).expanduser()).is_dir()]
 
 
 def without_labels(source: Source) -> Source:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from mcreason.common.errors import UserError
+from mcreason.data.datasets import submissions
 
 if TYPE_CHECKING:
     from mcreason.inference.answer_sheet import AnswerSheet
@@ -15,8 +16,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-LEADERBOARDS = ("reclor", "cosmosqa", "commonsenseqa", "openbookqa")
-FORMATS = ("jsonl", "csv", "xlsx", "submission", *LEADERBOARDS)
+FORMATS = ("jsonl", "csv", "xlsx", "submission", *submissions.LEADERBOARDS)
 SUFFIXES = {".csv": "csv", ".xlsx": "xlsx", ".npy": "reclor", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
 
 
@@ -32,11 +32,13 @@ def output_format(given: str | None, output: Path | None, keep_columns: bool) ->
 
 
 def write_answers(job: "AnswerJob", answers: Iterable["Answer"], file: TextIO, form: str, keep_columns: bool) -> None:
-    from mcreason.data.datasets import submissions
     from mcreason.inference.answer_sheet import write_workbook
 
-    if form == "submission" and (form := job.source.data_set() or "") not in LEADERBOARDS:
-        raise UserError(f"{job.source.title} has no leaderboard's schema: give --format {' or '.join(LEADERBOARDS)}")
+    if form == "submission" and (form := job.source.data_set() or "") not in submissions.LEADERBOARDS:
+        formats = " or ".join(submissions.LEADERBOARDS)
+        raise UserError(f"{job.source.title} has no leaderboard's schema: give --format {formats}")
+    if reason := submissions.why_not_accepted(form, job.questions()):
+        raise UserError(f"{job.source.title} makes no submission: {reason}. For its answers, give --format csv.")
     if form == "reclor" and file.isatty():
         raise UserError("ReClor's submission is a NumPy file: give --output submission.npy")
     if form == "xlsx" and file.isatty():

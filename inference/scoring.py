@@ -1,10 +1,11 @@
 """A model's scores on labelled questions: accuracy with its interval, the majority baseline and calibration."""
 
+import math
 from collections.abc import Iterable, Sequence
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy.stats import binomtest
 
 if TYPE_CHECKING:
     from mcreason.inference.answering import Answer
@@ -14,19 +15,36 @@ NO_VALUE = "(none)"
 
 
 class Graded(NamedTuple):
-    prediction: int
+    credit: float
     label: int
     confidence: float
+    tied: bool
 
 
-def interval(right: int, count: int) -> list[float]:
-    """Wilson's, at 95%."""
-    return [float(end) for end in binomtest(right, count).proportion_ci(method="wilson")]
+def credit(probabilities: Sequence[float], label: int) -> float:
+    """What one answer adds to the accuracy: 1 or 0, or 1/k if the label is among k options that tie exactly."""
+    top = max(probabilities)
+    return float(probabilities[label] == top) / list(probabilities).count(top)
+
+
+def is_tie(probabilities: Sequence[float]) -> bool:
+    return list(probabilities).count(max(probabilities)) > 1
+
+
+def grade(probabilities: Sequence[float], label: int) -> Graded:
+    return Graded(credit(probabilities, label), label, max(probabilities), is_tie(probabilities))
+
+
+def interval(right: float, count: int) -> list[float]:
+    """Wilson's 95% interval. Ties make `right` a fraction, which scipy's would refuse."""
+    z = NormalDist().inv_cdf(0.975)
+    margin = z * math.sqrt(max(0, right * (count - right)) / count + z**2 / 4)
+    low, high = ((right + z**2 / 2 + sign * margin) / (count + z**2) for sign in (-1, 1))
+    return [low if right > 0 else 0.0, high if right < count else 1.0]
 
 
 def scores(probabilities: Iterable[Sequence[float]], labels: Iterable[int]) -> dict[str, Any]:
-    rows = zip(probabilities, labels, strict=True)
-    return _scores([Graded(int(np.argmax(row)), label, max(row)) for row, label in rows])
+    return _scores([grade(row, label) for row, label in zip(probabilities, labels, strict=True)])
 
 
 def report(answers: Iterable["Answer"], fields: Sequence[str], seen: Sequence[bool] | None = None) -> dict[str, Any]:
@@ -38,7 +56,7 @@ def report(answers: Iterable["Answer"], fields: Sequence[str], seen: Sequence[bo
     groups: dict[str, dict[str, list[Graded]]] = {field: {} for field in fields}
     for answer in answers:
         assert answer.question.label is not None
-        outcomes.append(Graded(answer.prediction, answer.question.label, max(answer.probabilities)))
+        outcomes.append(grade(answer.probabilities, answer.question.label))
         for field, members in groups.items():
             for value in dict.fromkeys(answer.question.fields.get(field) or [NO_VALUE]):
                 members.setdefault(value, []).append(outcomes[-1])
@@ -54,22 +72,24 @@ def report(answers: Iterable["Answer"], fields: Sequence[str], seen: Sequence[bo
 
 
 def _scores(outcomes: Sequence[Graded]) -> dict[str, Any]:
-    predictions, labels, confidences = map(np.array, zip(*outcomes, strict=True))
-    right, count = predictions == labels, len(outcomes)
+    right, labels, confidences, tied = map(np.array, zip(*outcomes, strict=True))
+    count = len(outcomes)
     gaps = np.bincount(np.minimum(confidences * BINS, BINS - 1).astype(int), weights=confidences - right)
     return {
         "accuracy": float(right.mean()),
-        "interval": interval(int(right.sum()), count),
+        "interval": interval(float(right.sum()), count),
         "majority_accuracy": float(np.bincount(labels).max() / count),
         "calibration_error": float(np.abs(gaps).sum() / count),
         "count": count,
+        "tie_count": int(tied.sum()),
     }
 
 
 def table_rows(heading: str, named: dict[str, dict[str, Any]]) -> list[list[object]]:
     rows: list[list[object]] = [[heading, "questions", "accuracy", "95% interval", "majority", "calibration error"]]
     for name, each in named.items():
-        rates = [f"{each[key]:.1%}" for key in ("accuracy", "majority_accuracy", "calibration_error")]
+        keys = "accuracy", "majority_accuracy", "calibration_error"
+        rates = [f"{each[key]:.1%}" if key in each else "not measured" for key in keys]
         rows.append([name, each["count"], rates[0], span(each["interval"]), *rates[1:]])
     return rows
 
@@ -78,5 +98,10 @@ def span(ends: Sequence[float]) -> str:
     return f"{ends[0]:.1%} to {ends[1]:.1%}"
 
 
-def accuracy_line(accuracy: float, majority: float, count: int) -> str:
-    return f"accuracy {accuracy:.1%} (majority baseline {majority:.1%}, {count} questions)"
+def accuracy_line(accuracy: float, majority: float, count: int, tie_count: int = 0) -> str:
+    line = f"accuracy {accuracy:.1%} (majority baseline {majority:.1%}, {count} questions)"
+    return f"{line}; {tie_note(tie_count)}" if tie_count else line
+
+
+def tie_note(count: int) -> str:
+    return f"{count} tied exactly, and a tie among k options scores 1/k"

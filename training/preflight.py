@@ -6,6 +6,7 @@ from typing import Any
 
 from mcreason.common.errors import UserError
 from mcreason.data import splits
+from mcreason.data.outputs import check_output_folder
 from mcreason.training.config.loading import flatten, read_settings, shipped_name, to_tree
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.runs.credits import named_data, used_settings
@@ -33,6 +34,7 @@ def checked_recipe(name: str, overrides: Mapping[str, Any], only: str | None = N
     finished = (Path(recipe.output).expanduser() / SUMMARY).exists()  # its result needs none of its input
     if only != "factual" and not finished:  # the factual generator learns from triples alone
         splits.check_exists(recipe.data)
+        check_recipe_output(recipe)
     if settings_in_force(recipe.output):
         return recipe  # what it still needs depends on how far it has got
     check_installed(recipe.train.report_to)
@@ -46,3 +48,9 @@ def checked_recipe(name: str, overrides: Mapping[str, Any], only: str | None = N
         if is_model and value and is_missing_path(value):
             raise UserError(f"{key}: there is no model at {value}")
     return recipe
+
+
+def check_recipe_output(recipe: Recipe, output: Path | None = None) -> None:
+    """Refuse an output folder, the recipe's by default, that holds any of its data or lies among it."""
+    names = [name for _, name in named_data(used_settings(flatten(to_tree(recipe))))]
+    check_output_folder(output or Path(recipe.output).expanduser(), names)

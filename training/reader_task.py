@@ -96,6 +96,8 @@ class ReaderTask:
         scores = scoring.scores(self.dev_probabilities, labels)
         metrics = {"dev_accuracy": scores["accuracy"], "majority_accuracy": scores["majority_accuracy"]}
         metrics["dev_loss"] = cross_entropy(self.dev_probabilities, labels)
+        if scores["tie_count"]:
+            metrics["dev_tie_count"] = scores["tie_count"]
         return Evaluation(scores["accuracy"], {**metrics, "dev_count": scores["count"]})
 
     def save(self, folder: Path, weights: dict[str, Tensor]) -> None:

@@ -29,6 +29,8 @@ class Unreadable:
     """Stands in for a value that was lost or is invalid, which matters only if the question needs it."""
 
     what: str
+    sheet_error: str | None = None
+    """The cell's value, such as `#N/A`, if that is one of Excel's errors."""
 
 
 class ClassName(str):
@@ -38,14 +40,15 @@ class ClassName(str):
 
 
 class SheetValue(str):
-    """A sheet's plain number, date or truth value, as it is shown."""
+    """A sheet's number, date, time or truth value, as it is shown."""
 
     value: Any
+    number_format: str
 
 
 def as_saved(cell: Any) -> Any:
     """The cell as it can be written to a file again."""
-    return cell.value if isinstance(cell, SheetValue) else None if isinstance(cell, Unreadable) else cell
+    return cell.value if isinstance(cell, SheetValue) else cell.sheet_error if isinstance(cell, Unreadable) else cell
 
 
 def as_json(value: Any, depth: int = 0) -> Any:

@@ -9,10 +9,39 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import TextIO
 
-import numpy as np
-
 from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write
+from mcreason.common.question import Question
+
+LEADERBOARDS = {"reclor": (1000, 4), "cosmosqa": (6963, 4), "commonsenseqa": (1140, 5), "openbookqa": (500, 4)}
+"""The questions in each one's test split, and their options."""
+
+_RECLOR_ID = re.compile(r"(?:.*:)?((?:train|val|test)_\d+)")
+_NUMBER = re.compile(r" *[-+][$€£]?(\d[\d,.]*+|\.\d++)([eE][-+]?\d++)?%? *|-+", re.ASCII)
+
+
+def why_not_accepted(data_set: str | None, questions: Iterable[Question]) -> str | None:
+    """Why the data set's leaderboard would refuse answers to these questions, or score them against others."""
+    if data_set not in LEADERBOARDS:
+        return None
+    count, options = LEADERBOARDS[data_set]
+    wanted = f"{data_set}'s leaderboard takes answers to the {count:,} questions of {data_set}:test"
+    ids: set[str] = set()
+    total, fault = 0, None
+    for total, question in enumerate(questions, start=1):
+        own_id = _RECLOR_ID.fullmatch(question.id) if data_set == "reclor" else None
+        if fault:
+            continue
+        if len(question.options) != options:
+            fault = f"which have {options} options, and question {question.id} has {len(question.options)}"
+        elif own_id and own_id[1] != f"test_{total - 1}":  # its array has no ids, so only the order tells
+            fault = f"in their order, and question {total} here is {question.id}, not test_{total - 1}"
+        elif question.id in ids:
+            fault = f"each once, and the id {question.id} is here twice"
+        ids.add(question.id)
+    if total != count:
+        return f"{wanted}, and these are {total:,}"
+    return f"{wanted}, {fault}" if fault else None
 
 
 def write_submission(data_set: str | None, ids: Iterable[str], predictions: Iterable[int], folder: Path) -> Path:
@@ -28,6 +57,8 @@ def write_submission(data_set: str | None, ids: Iterable[str], predictions: Iter
 
 def submit(data_set: str | None, rows: Iterable[tuple[str, int]], file: TextIO) -> None:
     if data_set == "reclor":
+        import numpy as np  # `--help` imports this module
+
         content = BytesIO()  # NumPy cannot write to a pipe
         np.save(content, np.fromiter((index for _, index in rows), np.int64), allow_pickle=False)
         file.buffer.write(content.getvalue())
@@ -38,8 +69,9 @@ def submit(data_set: str | None, rows: Iterable[tuple[str, int]], file: TextIO) 
 
 
 def spreadsheet_text(text: str) -> str:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return f"'{text}" if text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@")) else text
+    """Put an apostrophe before text that a spreadsheet would run as a formula. A signed number or a dash is none."""
+    risky = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if risky and not _NUMBER.fullmatch(text) else text
 
 
 def _letter(id_: str, index: int) -> str:

@@ -10,10 +10,15 @@ from mcreason.data.config import FileConfig
 from mcreason.data.formats.detection import read_lines, read_rows
 
 
+def label_files(path: Path) -> list[Path]:
+    """Where the labels of this file of questions may be."""
+    stem = Path(path.name.removesuffix(".gz")).stem
+    return [path.parent / f"{stem}-labels.{suffix}" for suffix in ("lst", "txt")]
+
+
 def labelled_rows(path: Path, config: FileConfig, name: str) -> Iterator[Row]:
     """The rows of `dev.jsonl`. One that has no label takes its line of `dev-labels.lst` or `.txt`, if that is there."""
-    stem = Path(path.name.removesuffix(".gz")).stem
-    beside = [file for suffix in ("lst", "txt") if (file := path.parent / f"{stem}-labels.{suffix}").is_file()]
+    beside = list(filter(Path.is_file, label_files(path)))
     if not beside or config.labels == "ignore" or config.columns.label:
         yield from read_rows(path, config, name)
         return

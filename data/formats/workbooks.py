@@ -139,19 +139,18 @@ def _cells(sheet: Any, marks: _Marks, name: str | None) -> Iterator[Cells]:
 def _shown(cell: Any) -> str | Unreadable:
     value = cell.value
     if cell.data_type == "e":
-        return Unreadable(f"Excel's error {value}")
+        return Unreadable(f"Excel's error {value}", value)
     if isinstance(value, str):
         return unescape(value).replace("\r\n", "\n") if "_x" in value or "\r" in value else value
     if isinstance(value, time | timedelta):
-        return _time(value, cell.number_format.lower())
-    if isinstance(value, bool):
+        shown = SheetValue(_time(value, cell.number_format.lower()))
+    elif isinstance(value, bool):
         shown = SheetValue(str(value).upper())
-    elif not isinstance(value, int | float):
-        shown = SheetValue(text(value, "a cell"))
-    elif cell.number_format == "General":
-        shown = SheetValue(_number(value, "General"))
+    elif isinstance(value, int | float):
+        shown = SheetValue(_number(value, cell.number_format))
     else:
-        return _number(value, cell.number_format)
+        shown = SheetValue(text(value, "a cell"))
+    shown.number_format = cell.number_format
     shown.value = value.date() if isinstance(value, datetime) and value.time() == time() else value
     return shown
 

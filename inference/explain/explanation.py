@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mcreason.common.question import Question
+from mcreason.inference.scoring import credit, is_tie
 
 UNSURE = 0.7
 """An answer with a lower probability is unsure."""
@@ -95,7 +96,12 @@ class Outcome:
 
     @property
     def wrong(self) -> bool:
-        return self.question.label not in (None, self.prediction)
+        """A tie is not a right answer."""
+        return self.question.label is not None and credit(self.probabilities, self.question.label) < 1
+
+    @property
+    def tied(self) -> bool:
+        return is_tie(self.probabilities)
 
     @property
     def unsure(self) -> bool:

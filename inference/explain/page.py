@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
+from mcreason.data.outputs import Input, write_output
 from mcreason.inference.explain.explanation import UNSURE, Explanation, best
 from mcreason.modeling.config import ModelConfig
 
@@ -49,6 +50,8 @@ class Page:
     _only: Only
     _model: Description
     title: str = "Answers"
+    inputs: tuple[Input, ...] = ()
+    """What it was made from, which `save` refuses to overwrite."""
 
     @property
     def summary(self) -> str:
@@ -79,7 +82,8 @@ class Page:
 
     def save(self, path: str | PathLike[str]) -> Path:
         target = Path(path).expanduser()
-        target.write_bytes(self.html.encode())
+        with write_output(target, self.inputs) as file:
+            file.write(self.html)
         return target
 
     def _repr_html_(self) -> str:

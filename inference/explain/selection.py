@@ -16,6 +16,7 @@ from mcreason.inference.answering import Answerer
 from mcreason.inference.explain import ablation, inside, text
 from mcreason.inference.explain.explanation import Explanation, Option, Outcome
 from mcreason.inference.explain.page import VIEWS, Description, LeftOut, Only, Page
+from mcreason.inference.job import model_folders
 from mcreason.inference.models import FoundModel
 from mcreason.modeling.evidence.evidence_sources import add_evidence
 from mcreason.modeling.heads.entailment import GATE_SCALE
@@ -36,7 +37,8 @@ def explain_file(found: FoundModel, source: Source, *, only: Only = "all", limit
     if only == "wrong" and not labelled:
         raise UserError(f"--only wrong needs the right answers, and {source.title} has none. Try --only unsure.")
     page = explain(cast(Answerer, found.open(Group())), source, only=only, limit=limit)
-    return replace(page, title="Standard input" if source.name == "-" else Path(source.name).name)
+    title = "Standard input" if source.name == "-" else Path(source.name).name
+    return replace(page, title=title, inputs=(source.name, *model_folders(found)))
 
 
 def explain(model: Answerer, questions: Iterable[Question], *, only: Only = "all", limit: int | None = LIMIT) -> Page:
@@ -69,7 +71,8 @@ def explain(model: Answerer, questions: Iterable[Question], *, only: Only = "all
     left["past_limit"] += sum(1 for _ in numbered)
     if left["unlabelled"] and not shown and not left["filtered"]:
         raise UserError("no question has a label, so none can be wrong. Ask for the unsure ones, or for all.")
-    page = Page(shown, LeftOut(**left), only, description)
+    names = [questions.name] if isinstance(questions, Source) else []
+    page = Page(shown, LeftOut(**left), only, description, inputs=(model.folder, *names))
     log.info("%s", page.summary)
     return page
 

@@ -47,7 +47,7 @@ def _lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:
     from mcreason.common.markdown import markdown_table
     from mcreason.inference.scoring import accuracy_line, span, table_rows
 
-    yield accuracy_line(scores["accuracy"], scores["majority_accuracy"], scores["count"])
+    yield accuracy_line(scores["accuracy"], scores["majority_accuracy"], scores["count"], scores["tie_count"])
     yield f"95% interval {span(scores['interval'])}"
     yield f"calibration error {scores['calibration_error']:.1%}"
     if "scoring" in scores:
@@ -57,7 +57,7 @@ def _lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:
     if "unlabelled" in scores:
         yield f"skipped {scores['unlabelled']} without a label"
     if unseen := scores.get("unseen"):
-        line = accuracy_line(unseen["accuracy"], unseen["majority_accuracy"], unseen["count"])
+        line = accuracy_line(unseen["accuracy"], unseen["majority_accuracy"], unseen["count"], unseen["tie_count"])
         overlap = f"without the {scores['seen_count']} seen in {' or '.join(training_files)}"
         yield f"{overlap}: {line}, 95% interval {span(unseen['interval'])}"
     elif training_files:

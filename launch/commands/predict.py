@@ -1,13 +1,10 @@
 """`mcreason predict`."""
 
-import os
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TextIO
 
-from mcreason.common.errors import UserError
 from mcreason.inference.predictions import FORMATS, output_format, write_answers
 from mcreason.launch import processes
 from mcreason.launch.answers import add_models_and_file, answer_job
@@ -29,24 +26,12 @@ def predict(options: Namespace, results: TextIO) -> None:
     """Answer questions, as JSON Lines, CSV, a workbook or a leaderboard's submission."""
     output = options.output and options.output.expanduser()
     form = output_format(options.format, output, options.keep_columns)
-    if output and (
-        output.is_dir() or (output.exists() and os.path.exists(options.file) and output.samefile(options.file))
-    ):
-        raise UserError(f"--output {output} is {'a folder' if output.is_dir() else 'the file of questions'}")
     job = answer_job(options.models, options, labelled=False)
-    with processes.process_group() as group, _writing(output, results) as file:
+    from mcreason.data.outputs import check_output, write_output
+
+    inputs = [*job.inputs, *filter(None, [options.examples])]
+    if to_file := output and str(output) not in STANDARD_OUTPUT:
+        check_output(output, inputs)  # on every process, and before torch loads
+    writing = write_output(output, inputs) if to_file and processes.is_main() else nullcontext(results)
+    with processes.process_group() as group, writing as file:
         write_answers(job, job.answers(group), file, form, options.keep_columns)
-
-
-@contextmanager
-def _writing(path: Path | None, results: TextIO) -> Iterator[TextIO]:
-    from mcreason.common.files import atomic_write
-
-    if not path or str(path) in STANDARD_OUTPUT or not processes.is_main():
-        yield results
-    elif path.exists() and not path.is_file():  # a pipe or a device, which must stay itself
-        with path.open("w", encoding="utf-8", newline="") as file:
-            yield file
-    else:
-        with atomic_write(path.resolve()) as aside, aside.open("w", encoding="utf-8", newline="") as file:
-            yield file

@@ -88,7 +88,8 @@ def _result_lines(summary: dict[str, Any], folder: Path, only: str | None) -> li
         lines += _comparison("dev", untrained, summary["dev_accuracy"], untrained)
     for split, majority in ("dev", "majority_accuracy"), ("test", "test_majority_accuracy"):
         if majority in summary:
-            line = accuracy_line(summary[f"{split}_accuracy"], summary[majority], summary[f"{split}_count"])
+            counts = summary[f"{split}_count"], summary.get(f"{split}_tie_count", 0)
+            line = accuracy_line(summary[f"{split}_accuracy"], summary[majority], *counts)
             lines.append(f"{split} {line}")
     if effect := summary.get("evidence_effect"):
         lines.append(
@@ -110,7 +111,7 @@ def _comparison(heading: str, untrained: dict[str, Any] | None, trained: float, 
     if untrained:
         accuracies["untrained"] = untrained["accuracy"]
     accuracies["trained"] = trained
-    rows = [[name, f"{value:.1%}", span(interval(round(value * count), count))] for name, value in accuracies.items()]
+    rows = [[name, f"{value:.1%}", span(interval(value * count, count))] for name, value in accuracies.items()]
     lines = ["", markdown_table([[f"{heading}, {count} questions", "accuracy", "95% interval"], *rows]), ""]
     if untrained and trained <= untrained["accuracy"]:
         lines.append("Training did not beat the untrained model on these questions.")

@@ -14,6 +14,7 @@ from pyarrow import parquet
 
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.question import Question
+from mcreason.data.columns.values import as_saved
 from mcreason.data.config import Columns, FileConfig
 from mcreason.data.formats import pipes
 from mcreason.data.sources import Source
@@ -239,7 +240,9 @@ def test_each_question_comes_with_its_row_and_the_keys_of_its_file(tmp_path, lab
     book.save(path := tmp_path / "exam.xlsx")
     first, second = Source(str(path)).entries()
     assert (first.place, first.keys, second.keys) == ("sheet 'Sheet', row 4", keys, keys)
-    assert list(second.cells.items()) == list(zip(header, [2.5, "Who?", "x", "y", labels[1]], strict=True))
+    assert [(name, as_saved(cell)) for name, cell in second.cells.items()] == list(
+        zip(header, [2.5, "Who?", "x", "y", labels[1]], strict=True)
+    )
     with pytest.raises(UserError, match="exam.xlsx, sheet 'Sheet', row 4: .*has no label"):
         list(Source(str(path)).labelled())
 

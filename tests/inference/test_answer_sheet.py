@@ -1,7 +1,7 @@
 import csv
 import io
 import json
-from datetime import datetime
+from datetime import datetime, time, timedelta
 
 import openpyxl
 import pytest
@@ -99,3 +99,44 @@ def test_evaluate_skips_unlabelled_rows_and_names_the_first(trained, bank, tmp_p
     assert "skipped 1 without a label" in command("evaluate", trained(), bank)
     with pytest.raises(UserError, match="row 2.*no label"):
         command("evaluate", trained(), save_workbook(tmp_path / "none.xlsx", [HEADER, ROWS[1]]))
+
+
+def test_cells_keep_their_value_type_and_format(trained, tmp_path):
+    cells = [
+        (1234.5678, "0.00"),
+        (-5, "#,##0;[Red]-#,##0"),
+        (0.125, "0%"),
+        (0.75, "# ?/?"),
+        (12345678901234567, "General"),
+        (True, "General"),
+        (time(9, 30, 15), "h:mm"),
+        (timedelta(hours=25, minutes=30), "[h]:mm"),
+        (datetime(2020, 1, 2, 3, 4), "d-mmm-yy"),
+        ("#DIV/0!", "General"),
+    ]
+    book = openpyxl.Workbook()
+    book.active.append(["Question", "A", "B", "Own"])
+    for number, (value, number_format) in enumerate(cells, start=2):
+        book.active.append([f"Which is {number}?", 0.5, -1, value])
+        book.active.cell(number, 2).number_format, book.active.cell(number, 4).number_format = "0%", number_format
+    book.save(file := tmp_path / "bank.xlsx")
+    command("predict", trained(), file, "-o", output := tmp_path / "answers.xlsx")
+
+    def stored(path):
+        rows = openpyxl.load_workbook(path).active.iter_rows(max_col=4)
+        return [[(cell.value, cell.data_type, cell.number_format) for cell in row] for row in rows]
+
+    assert stored(output) == stored(file)
+    assert mcreason.read(output)[0].options == ("50%", "-1")
+    rows = list(csv.DictReader(io.StringIO(command("predict", trained(), file, "--keep-columns"))))
+    assert [rows[index]["Own"] for index in (0, 1, 2, 9)] == ["1234.5678", "-5", "0.125", "#DIV/0!"]
+    (file := tmp_path / "bank.jsonl").write_text(json.dumps({"question": "?", "options": ["a", "b"], "x": 0.1 + 0.2}))
+    command("predict", trained(), file, "-o", output)
+    assert values(output)[1][2] == 0.1 + 0.2
+
+
+def test_a_signed_number_is_no_formula(trained, tmp_path):
+    (file := tmp_path / "bank.csv").write_text("question,A,B,answer\nWhat is 2-7?,-5,+5.0,-5\nSuffix?,-ing,-2+3,-ing\n")
+    _, numbers, formulas = csv.reader(io.StringIO(command("predict", trained(), file, "--keep-columns")))
+    assert numbers[1:4] == ["-5", "+5.0", "-5"] and {*numbers[4:6]} < {"-5", "+5.0"}
+    assert formulas[1:4] == ["'-ing", "'-2+3", "'-ing"]

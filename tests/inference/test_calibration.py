@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mcreason.inference.calibration import HIGHEST, LOWEST, fit_temperature, tempered
+from mcreason.inference.calibration import MAX_TEMPERATURE, MIN_TEMPERATURE, fit_temperature, tempered
 
 
 def drawn(temperature, count=4000):
@@ -17,8 +17,8 @@ def test_it_finds_the_true_temperature(temperature):
 
 
 def test_it_is_bounded():
-    assert fit_temperature(*drawn(0.01)) == pytest.approx(LOWEST, rel=1e-3)
-    assert fit_temperature([[1.0, 0.0]] * 100, [0] * 70 + [1] * 30) == pytest.approx(HIGHEST, rel=1e-3)
+    assert fit_temperature(*drawn(0.01)) == pytest.approx(MIN_TEMPERATURE, rel=1e-3)
+    assert fit_temperature([[1.0, 0.0]] * 100, [0] * 70 + [1] * 30) == pytest.approx(MAX_TEMPERATURE, rel=1e-3)
 
 
 def test_it_stays_1_unless_clearly_above_chance():

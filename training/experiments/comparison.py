@@ -8,7 +8,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from scipy.stats import binomtest
+from scipy.special import betainc
 
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import read_versioned
@@ -97,9 +97,13 @@ def _texts(record: dict[str, Any], split: str) -> Sequence[str | None] | None:
     return None
 
 
-def mcnemar(only_first: int, only_second: int) -> float:
-    """The two-sided p-value, from the counts of questions that only one of two runs got right."""
-    return float(binomtest(only_first, only_first + only_second).pvalue) if only_first + only_second else 1.0
+def mcnemar(only_first: float, only_second: float) -> float:
+    """The two-sided p-value, from the counts of questions that only one of two runs got right.
+
+    The incomplete beta function is the binomial's tail, and also takes the fractions that ties give.
+    """
+    fewer, more = sorted((only_first, only_second))
+    return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5))) if more else 1.0
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -110,13 +114,17 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
+def _whole_if_possible(count: float) -> float:
+    return int(count) if count.is_integer() else count
+
+
 def compare(names: Sequence[str], sheets: Sequence[Sequence[AnswerRow]]) -> dict[str, Any]:
-    right = [[row.prediction == row.label for row in sheet] for sheet in sheets]
+    right = [[scoring.credit(row.probabilities, row.label) for row in sheet] for sheet in sheets]
     count = len(sheets[0])
     pairs: list[dict[str, Any]] = []
     for first, second in combinations(range(len(names)), 2):
-        both = list(zip(right[first], right[second], strict=True))
-        wins, losses = both.count((True, False)), both.count((False, True))
+        gaps = [one - other for one, other in zip(right[first], right[second], strict=True)]
+        wins, losses = (_whole_if_possible(math.fsum(max(0, sign * gap) for gap in gaps)) for sign in (1, -1))
         # Bonett and Price's interval, which adds one question to each side.
         up, down = (wins + 1) / (count + 2), (losses + 1) / (count + 2)
         margin = 1.96 * math.sqrt((up + down - (up - down) ** 2) / (count + 2))
@@ -152,8 +160,8 @@ def render(result: dict[str, Any], max_shown: int) -> str:
         figures = (
             f"{pair['difference']:+.1%}",
             scoring.span(pair["interval"]),
-            pair["only_first"],
-            pair["only_second"],
+            round(pair["only_first"], 2),
+            round(pair["only_second"], 2),
         )
         tests.append([pair["first"], pair["second"], *figures, f"{p:.3g}", "differ" if p < LEVEL else "may be noise"])
     method = "McNemar's exact test" + ", adjusted by Holm's method" * (len(runs) > 2)
@@ -164,6 +172,7 @@ def render(result: dict[str, Any], max_shown: int) -> str:
             for run in runs
             if run.get("scoring")
         ),
+        *(f"{markdown_text(run['run'])}: {scoring.tie_note(run['tie_count'])}." for run in runs if run["tie_count"]),
         *_settings_table(runs),
         markdown_table(tests),
         f"{method}. It covers the choice of questions; for the luck of a seed, see `mcreason study`.",

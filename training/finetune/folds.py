@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
-
-import numpy as np
 
 from mcreason.common.files import atomic_write, read_json, write_json
 from mcreason.common.process_group import Group
@@ -67,10 +66,11 @@ def _pooled(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
     # Each fold's temperature was fitted on the very questions that it is scored on.
     del estimate["calibration_error"]
     estimate["folds"] = [
-        float(np.mean([answer["prediction"] == answer["label"] for answer in result["answers"]])) for result in results
+        fmean(scoring.credit(answer["probabilities"], answer["label"]) for answer in result["answers"])
+        for result in results
     ]
     if all(untrained := [result["untrained"] for result in results]):
-        right = sum(round(scores["accuracy"] * scores["count"]) for scores in untrained)
+        right = sum(scores["accuracy"] * scores["count"] for scores in untrained)
         estimate["untrained"] = {"accuracy": right / len(answers), "interval": scoring.interval(right, len(answers))}
     return estimate
 

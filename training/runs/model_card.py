@@ -8,7 +8,8 @@ import yaml
 from mcreason import __version__
 from mcreason.common.files import atomic_write, read_json
 from mcreason.common.markdown import markdown_table, markdown_text
-from mcreason.inference.scoring import span, table_rows
+from mcreason.inference.scoring import span, table_rows, tie_note
+from mcreason.modeling.config import MANIFEST
 from mcreason.modeling.heads.registry import head_class
 from mcreason.training.config.loading import DEFAULTS, flatten, to_tree
 from mcreason.training.config.recipe import Recipe
@@ -36,7 +37,7 @@ def write_card(folder: Path, recipe: Recipe, scores: dict[str, dict[str, Any]]) 
         f"It answers multiple-choice questions, and was trained with mcreason {__version__}{evidence}.",
         "```sh\nmcreason predict MODEL questions.csv   # MODEL is this folder, or its name on the Hub\n```",
         "## Scores",
-        *_score_blocks(scores, run),
+        *_score_blocks(scores, run, read_json(folder / MANIFEST)["temperature"]),
         "## Data",
         markdown_table([["setting", "name", "made and labelled by", "terms"], *credits]),
         "These terms, and the licences of the pretrained models, may limit what the model can be used for.",
@@ -49,10 +50,13 @@ def write_card(folder: Path, recipe: Recipe, scores: dict[str, dict[str, Any]]) 
         aside.write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
 
 
-def _score_blocks(scores: dict[str, dict[str, Any]], run: Path) -> list[str]:
+def _score_blocks(scores: dict[str, dict[str, Any]], run: Path, temperature: float) -> list[str]:
+    if temperature != 1:  # it was fitted to the very answers that dev's calibration error would be measured on
+        scores = scores | {"dev": {key: value for key, value in scores["dev"].items() if key != "calibration_error"}}
     blocks = [markdown_table(table_rows("", scores))] if scores else []
+    blocks += [f"On {split}, {tie_note(each['tie_count'])}." for split, each in scores.items() if each.get("tie_count")]
     if "dev" in scores:
-        blocks.append("Dev chose this model and its temperature, so the figures on dev flatter it.")
+        blocks.append("Dev chose this model, so the figures on dev flatter it.")
     if (run / CROSS_VALIDATION).exists():
         estimate = read_json(run / CROSS_VALIDATION)
         blocks.append(
@@ -60,4 +64,11 @@ def _score_blocks(scores: dict[str, dict[str, Any]], run: Path) -> list[str]:
             f"same recipe scored {estimate['accuracy']:.1%} (95% interval {span(estimate['interval'])}; majority "
             f"{estimate['majority_accuracy']:.1%})."
         )
-    return blocks or ["It was not scored: the run had no dev questions."]
+    return [*(blocks or ["It was not scored: the run had no dev questions."]), _calibration(scores, temperature)]
+
+
+def _calibration(scores: dict[str, dict[str, Any]], temperature: float) -> str:
+    if temperature == 1:
+        return "No temperature was fitted, so its probabilities are not calibrated."
+    check = "The test row shows" if "test" in scores else "No other questions were used to measure"
+    return f"A temperature of {temperature:.2f} was fitted on dev. {check} how well that calibrates it."

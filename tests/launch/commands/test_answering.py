@@ -6,12 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from statsmodels.stats.proportion import proportion_confint
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import read_json
 from mcreason.data.datasets import logic
-from mcreason.inference import scoring
 from mcreason.inference.calibration import tempered
 from mcreason.training import run
 from support import MCREASON, command, environment, json_lines, write_questions
@@ -34,26 +32,28 @@ def test_csv_keeps_text_as_text(trained, file, tmp_path):
 
 
 def test_submissions(trained, file, tmp_path):
-    answers = [row["prediction"] for row in json_lines(command("predict", trained(), file))]
-    command("predict", trained(), file, "--output", tmp_path / "answers.npy")
-    assert np.load(tmp_path / "answers.npy").tolist() == answers
-    assert (
-        command("predict", trained(), file, "--format", "commonsenseqa").split()[1]
-        == f"logic-test-1,{'ABCD'[answers[1]]}"
-    )
+    model = trained("plain")
+    rows = [{"context": "", "question": "?", "answers": list("abcd"), "id_string": f"test_{n}"} for n in range(1000)]
+    (test := tmp_path / "test.json").write_text(json.dumps(rows))
+    command("predict", model, test, "--output", output := tmp_path / "answers.npy")
+    assert np.load(output).shape == (1000,)
+    output.unlink()
+    test.write_text(json.dumps(rows[:40]))
+    for flags in (), ("--format", "submission"):
+        with pytest.raises(UserError, match="1,000 questions of reclor:test, and these are 40"):
+            command("predict", model, test, "--output", output, *flags)
+    assert not output.exists()
     with pytest.raises(UserError, match="no leaderboard's schema"):
-        command("predict", trained(), file, "--format", "submission")
-    (own := tmp_path / "test.csv").write_text("id,context,question,answer0,answer1,answer2,answer3\nx,A.,B?,a,b,c,d\n")
-    assert command("predict", trained(), own, "--format", "submission").startswith("id,label\nx,")
-    choices = [{"label": letter, "text": text} for letter, text in zip("AB", ("an owl", "a fern"), strict=True)]
-    (book := tmp_path / "book.jsonl").write_text(
-        json.dumps({"id": "7-1", "question": {"stem": "?", "choices": choices}})
-    )
-    assert command("predict", trained(), book, "--format", "submission") in ("7-1,A\n", "7-1,B\n")
+        command("predict", model, file, "--format", "submission")
+    choices = [{"label": letter, "text": letter * 2} for letter in "ABCD"]
+    rows = [{"id": f"7-{n}", "question": {"stem": "?", "choices": choices}} for n in range(500)]
+    (book := tmp_path / "book.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    letter = "ABCD"[json_lines(command("predict", model, book))[1]["prediction"]]
+    assert command("predict", model, book, "--format", "submission").split()[1] == f"7-1,{letter}"
 
 
 def test_the_output_never_costs_a_file(trained, file, tmp_path):
-    with pytest.raises(UserError, match="the file of questions"):
+    with pytest.raises(UserError, match="would overwrite an input"):
         command("predict", trained(), file, "-o", file)
     (earlier := tmp_path / "answers.jsonl").write_text("earlier")
     file.write_text(file.read_text() + "{")
@@ -110,13 +110,6 @@ def test_every_answer_has_the_temperature_fitted_on_dev(job, head, monkeypatch):
     (job.folder / "model/checksums.json").unlink()
     raw = probabilities(command("predict", job.folder, "logic:dev"))
     assert np.array([tempered(row, 0.25) for row in raw.tolist()]) == pytest.approx(calibrated) != raw
-
-
-def test_scores_on_a_known_case():
-    scores = scoring.scores([[0.95, 0.05]] * 4 + [[0.45, 0.55]] * 6, [0, 0, 0, 1] + [1] * 6)
-    assert scores.pop("interval") == pytest.approx(proportion_confint(9, 10, method="wilson"))
-    error = 0.4 * (0.95 - 0.75) + 0.6 * (1 - 0.55)
-    assert scores == pytest.approx({"accuracy": 0.9, "majority_accuracy": 0.7, "calibration_error": error, "count": 10})
 
 
 def test_accuracy_by_a_field_with_several_values(trained, file):
