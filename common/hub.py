@@ -13,8 +13,9 @@ def gated_message(error: BaseException | None, repository: str) -> str | None:
     """Say how to get access, if `error` comes from a gated repository. A data set's is `datasets/OWNER/NAME`."""
     from huggingface_hub.errors import GatedRepoError
 
-    while error and not isinstance(error, GatedRepoError):
-        error = error.__cause__ or error.__context__  # `datasets` raises it again `from None`
+    # `datasets` drops the cause, and passes on only its own words.
+    while error and not isinstance(error, GatedRepoError) and "is a gated dataset" not in str(error):
+        error = error.__cause__
     if error is None:
         return None
     return (
