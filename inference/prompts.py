@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
+from mcreason.data.twins import Fingerprint
 from mcreason.inference.prefix_tree import Request
 from mcreason.modeling.inputs.cutting import option_limit
 
@@ -20,6 +21,8 @@ SCORINGS = {
 BY_ENTAILMENT = "each option's entailment logit"
 """How an NLI classifier scores, in the words of `SCORINGS`."""
 SHOTS = 5
+SPARE_EXAMPLES = 100
+"""Read beyond the shots, to stand in for those that are a question's twins."""
 MAX_TOKEN_CHARACTERS = 32
 """Text beyond this many characters for each token that the model takes is not even tokenized."""
 
@@ -31,7 +34,7 @@ class Prompting:
     scoring: str = "length"
     chat: bool = False
     examples: Sequence[Question] = ()
-    """Labelled. The first `shots` that are not the question itself come before it."""
+    """Labelled. The first `shots` that are neither the question nor its twin come before it."""
     shots: int = 0
 
     def __post_init__(self) -> None:
@@ -56,8 +59,7 @@ def make_prompting(
     if examples is None:
         return Prompting(scoring or "length", chat) if scoring or chat else None
     wanted = shots or SHOTS
-    # One to spare, for a question that is itself among them.
-    chosen = tuple(islice((each for each in examples if each.label is not None), wanted + 1))
+    chosen = tuple(islice((each for each in examples if each.label is not None), wanted + SPARE_EXAMPLES))
     if len(chosen) < (shots or 1):
         raise UserError(f"the examples hold {len(chosen)} labelled questions, and {wanted} are wanted")
     return Prompting(scoring or "length", chat, chosen, min(wanted, len(chosen)))
@@ -74,13 +76,16 @@ class Prompted(NamedTuple):
 class Prompter:
     def __init__(self, tokenizer: Any, prompting: Prompting, max_length: int) -> None:
         self.tokenizer, self.prompting, self.max_length = tokenizer, prompting, max_length
+        self._examples = [(each, set(Fingerprint.of(each).lookups())) for each in prompting.examples]
         bos = tokenizer.bos_token_id
         self._start = (bos,) if not prompting.chat and tokenizer("a")["input_ids"][0] == bos else ()
         special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
 
     def examples_for(self, question: Question) -> list[Question]:
-        others = (each for each in self.prompting.examples if _wording(each) != _wording(question))
+        """The choice must not depend on the question's label, or the prompt would hint at it."""
+        own = Fingerprint.of(replace(question, label=None)).lookups()
+        others = (each for each, keys in self._examples if keys.isdisjoint(own))
         return list(islice(others, self.prompting.shots))
 
     def texts(self, question: Question, examples: Sequence[Question] | None = None) -> tuple[str, list[str]]:
@@ -199,7 +204,3 @@ def _clipped(question: Question, characters: int) -> Question:
     return _with_texts(
         question, [text[-characters:] if n == stem else text[:characters] for n, text in enumerate(texts)]
     )
-
-
-def _wording(question: Question) -> tuple[str, str, list[str]]:
-    return question.context, question.question, sorted(question.options)

@@ -95,6 +95,19 @@ def test_a_language_model_scores_as_asked_and_says_how(language_model, file, fla
     assert first["scoring"] == words
 
 
+def test_a_twin_of_the_question_is_never_its_example(language_model):
+    twins = [
+        replace(BIRD, question="What  flies ?"),
+        replace(BIRD, context="AN OWL FLIES", options=("A cat.", "An owl.", "An old oak."), label=1),
+        replace(BIRD, options=("a stone", "an owl"), label=1),
+    ]
+    shown = mcreason.load(language_model, examples=[*twins, SUM], shots=1)
+    expected = mcreason.load(language_model, examples=[SUM], shots=1).predict(BIRD)
+    for label in 0, 2, None:
+        assert shown.predict(replace(BIRD, label=label)) == expected
+    assert mcreason.load(language_model).predict(BIRD) != expected
+
+
 def test_a_classifier_scores_by_its_entailment_logit(classifier, file):
     model = AutoModelForSequenceClassification.from_pretrained(classifier)
     tokenizer = AutoTokenizer.from_pretrained(classifier)
