@@ -7,6 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from mcreason.common.errors import UserError
+from mcreason.common.preloaded import preloaded
 from mcreason.data import file_set
 from mcreason.data.config import DataConfig
 from mcreason.data.formats import pipes
@@ -44,6 +45,10 @@ def sources_of(data: DataConfig, seen: Seen = NOTHING) -> dict[str, Source]:
     `seen` is what the starting model was trained on, none of which is held out.
     """
     check_exists(data)
+    return preloaded("splits", (repr(data), seen), partial(_split, data, seen))
+
+
+def _split(data: DataConfig, seen: Seen) -> dict[str, Source]:
     sources = _named(data)
     whole = sources["train"]
     if data.holds_out:

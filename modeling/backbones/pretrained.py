@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from transformers.utils import cached_file
 
 from mcreason.common.errors import UserError, is_out_of_memory
 from mcreason.common.hub import gated_message, split_revision
+from mcreason.common.preloaded import preloaded
 
 # Some publishers have only .bin files, which transformers reads with torch's loader that runs no code.
 _WEIGHT_FILES = (
@@ -95,8 +97,10 @@ def load_config(name: str) -> Any:
 
 def load_tokenizer(name: str, **options: Any) -> Any:
     repository, revision = _source(name)
+    load = partial(AutoTokenizer.from_pretrained, repository, revision=revision, trust_remote_code=False, **options)
     with loading(name):
-        return AutoTokenizer.from_pretrained(repository, revision=revision, trust_remote_code=False, **options)
+        changed = {path.name: path.lstat().st_ctime_ns for path in Path(repository).glob("*")}
+        return preloaded("tokenizer", (repository, revision, options, changed), load)
 
 
 def load_model(kind: Any, name: str, **options: Any) -> Any:
