@@ -15,6 +15,7 @@ from mcreason.common.errors import Diverged, UserError
 from mcreason.common.process_group import Group
 from mcreason.common.question import Question
 from mcreason.inference import saved
+from mcreason.inference.abstention import Threshold
 from mcreason.inference.batching import (
     answering_dtype,
     bytes_per_token,
@@ -24,6 +25,8 @@ from mcreason.inference.batching import (
     token_budget,
 )
 from mcreason.inference.calibration import tempered
+from mcreason.inference.checkpoint import CheckpointModel
+from mcreason.inference.locate import is_checkpoint
 from mcreason.modeling.evidence.controls import mismatched
 from mcreason.modeling.evidence.evidence_sources import EvidenceSource, add_evidence, open_sources
 from mcreason.modeling.inputs.features import Features, batch_tokens, cut_parts
@@ -41,6 +44,8 @@ class Answer(NamedTuple):
     probabilities: list[float]
     cut: Sequence[str] = ()
     """The parts that lost text to the model's length: any of `PARTS`, and a language model's `examples`."""
+    abstained: bool | None = None
+    """Whether it is too unsure for the target accuracy. None if there is no target."""
 
     @property
     def prediction(self) -> int:
@@ -50,9 +55,14 @@ class Answer(NamedTuple):
     def text(self) -> str:
         return self.question.options[self.prediction]
 
+    def judged(self, threshold: Threshold | None) -> "Answer":
+        return self._replace(abstained=threshold.abstains(self.probabilities)) if threshold else self
+
 
 def model_sources(folder: Path, group: Group) -> dict[str, EvidenceSource]:
     """Those that the model in `folder` was trained with."""
+    if is_checkpoint(folder):
+        return CheckpointModel(folder).sources(group)
     return open_sources(folder / saved.EVIDENCE, saved.read_manifest(folder)["evidence"], group)
 
 

@@ -13,6 +13,8 @@ from mcreason.modeling.config import MANIFEST
 TRIALS = "trials.jsonl"
 """A search's record of its trials, whose runs are in `trials/NNNN`."""
 CONFIG = "config.json"
+STATE, RUN_RECORD = "state.json", "run.json"
+"""The files that mark a checkpoint and its run."""
 
 _HUB_NAME = re.compile(r"(?P<repository>((?P<owner>\w[\w.-]*)/)?\w[\w.-]*)(@(?P<revision>\S+))?")
 
@@ -28,7 +30,7 @@ class Located(NamedTuple):
 def find_model(name: str | Path) -> Path:
     """The folder of a saved model, given as itself, as its run or search, or by its name on the Hub."""
     path = Path(name).expanduser()
-    if folder := _saved_in(path):
+    if folder := saved_in(path):
         return folder
     if path.exists():
         raise UserError(f"{name} is not a saved model: {_lacks_manifest(path)}")
@@ -39,10 +41,14 @@ def find_model(name: str | Path) -> Path:
 
 
 def locate(name: str | Path) -> Located:
-    """The same, or else an NLI classifier or a causal language model."""
+    """The same, or else a checkpoint, an NLI classifier or a causal language model."""
     path = Path(name).expanduser()
-    if folder := _saved_in(path):
+    if folder := saved_in(path):
         return Located("saved", str(folder))
+    if is_checkpoint(path):
+        if not (path.resolve().parent.parent / RUN_RECORD).is_file():
+            raise UserError(f"{name} is a checkpoint, which answers only from within its run's `checkpoints` folder")
+        return Located("saved", str(path))
     if path.exists():
         # With checksums it is one of ours that has lost its manifest, and must not answer as its bare backbone.
         if not (path / CONFIG).is_file() or (path / CHECKSUMS).exists():
@@ -56,7 +62,13 @@ def locate(name: str | Path) -> Located:
     return Located(kind, str(_pretrained_snapshot(match)) if match["revision"] else match["repository"])
 
 
+def is_checkpoint(path: Path) -> bool:
+    return (path / STATE).is_file() and not (path / CONFIG).exists()
+
+
 def _lacks_manifest(path: Path) -> str:
+    if checkpoints := sorted(path.glob("checkpoints/step-*")):
+        return f"{path / 'model' / MANIFEST} is missing. Its last checkpoint can answer: {checkpoints[-1]}"
     if (path / "model").is_dir():
         return f"{path / 'model' / MANIFEST} is missing"
     if (path / CHECKSUMS).exists():
@@ -64,7 +76,7 @@ def _lacks_manifest(path: Path) -> str:
     return f"it has no {MANIFEST}. Give the `model` folder of a run."
 
 
-def _saved_in(path: Path) -> Path | None:
+def saved_in(path: Path) -> Path | None:
     for folder in path, path / "model":
         if (folder / MANIFEST).is_file():
             return folder

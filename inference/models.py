@@ -1,18 +1,22 @@
 """Opening any MODEL to answer with: a saved one, an NLI classifier or a causal language model."""
 
 import logging
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mcreason.common.errors import UserError
+from mcreason.common.question import Question
+from mcreason.common.startup import without_gc
+from mcreason.inference.abstention import HeldOut, Threshold, check_target, find_threshold
 from mcreason.inference.locate import locate
 from mcreason.inference.prompts import BY_ENTAILMENT, Prompting
 
 if TYPE_CHECKING:
     from mcreason.common.process_group import Group
-    from mcreason.inference.answering import BaseAnswerer
+    from mcreason.inference.answering import Answer, BaseAnswerer
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +29,15 @@ class LoadOptions:
     head: Any = None
     """A head from outside mcreason that may be loaded: its class, or `package.module:Class`."""
     prompting: Prompting | None = None
+    target_accuracy: float | None = None
+    held_out: Iterable[Question] | None = None
+    """Labelled questions that set the threshold for that target, in place of the model's own held-out answers."""
+
+    def __post_init__(self) -> None:
+        if self.target_accuracy is not None:
+            check_target(self.target_accuracy)
+        elif self.held_out is not None:
+            raise UserError("held-out questions set the threshold for abstaining, which needs a target accuracy")
 
 
 class FoundModel:
@@ -39,12 +52,14 @@ class FoundModel:
         self.scoring = {"saved": None, "nli": BY_ENTAILMENT, "causal": self.prompting.describe()}[self.kind]
 
     @cached_property
+    @without_gc()
     def mend(self) -> bool:
         """Whether a data set's known damage is repaired for it, as it was in training."""
         from mcreason.inference import saved
 
         return saved.read_manifest(Path(self.location))["mend"] if self.kind == "saved" else True
 
+    @without_gc()
     def open(self, group: "Group") -> "BaseAnswerer":
         from mcreason.inference.answering import Answerer
         from mcreason.inference.untrained import EntailmentAnswerer, LikelihoodAnswerer
@@ -60,3 +75,41 @@ class FoundModel:
     def require_trained(self) -> None:
         if self.kind != "saved":
             raise UserError(f"{self.name} was not trained by mcreason, so there is no head to explain")
+
+
+def scoring_of(models: Sequence[FoundModel]) -> str | None:
+    """How the models score an option, in words, if any of them had no training."""
+    if len(models) == 1 or not any(model.scoring for model in models):
+        return models[0].scoring
+    return "; ".join(f"{model.name} by {model.scoring or 'its trained head'}" for model in models)
+
+
+def threshold_of(
+    models: Sequence[FoundModel], answer: Callable[[list[Question]], Iterable["Answer"]]
+) -> Threshold | None:
+    """Return the one that the models' options ask for. `answer` is called only for the user's held-out questions."""
+    options = models[0].options
+    if options.target_accuracy is None:
+        return None
+    if options.held_out is None:
+        held_out = _own_held_out(models)
+    elif questions := [each for each in options.held_out if each.label is not None]:
+        graded = [(max(each.probabilities), each.prediction == each.question.label) for each in answer(questions)]
+        held_out = HeldOut(*zip(*graded, strict=True))
+    else:
+        raise UserError("none of the held-out questions has a label")
+    threshold = find_threshold(held_out, options.target_accuracy)
+    log.info("%s", threshold.describe())
+    return threshold
+
+
+def _own_held_out(models: Sequence[FoundModel]) -> HeldOut:
+    from mcreason.inference.held_out import read_held_out
+
+    first, *others = models
+    if not others and first.kind == "saved" and (found := read_held_out(Path(first.location))):
+        return found
+    raise UserError(
+        f"a target accuracy needs held-out answers, and {'an average of models' if others else first.name} has none "
+        "on record. Give labelled questions that it was not trained on: --held-out FILE, or held_out= in Python."
+    )

@@ -17,6 +17,9 @@ from mcreason import __version__
 from mcreason.common.checksums import verify_checksums
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import read_versioned, write_json
+from mcreason.inference import stock_head
+from mcreason.inference.checkpoint import CheckpointModel
+from mcreason.inference.locate import is_checkpoint
 from mcreason.modeling.backbones import adapters
 from mcreason.modeling.backbones.backbone import HEAD_WEIGHTS, Backbone
 from mcreason.modeling.backbones.pretrained import BUILDING
@@ -26,7 +29,7 @@ from mcreason.modeling.heads.base import Head
 from mcreason.modeling.heads.registry import HEADS, import_head
 from mcreason.modeling.reader import Reader
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WEIGHTS = "model.safetensors"
 EVIDENCE = "evidence"
 _BACKBONE = "encoder.model."
@@ -38,11 +41,12 @@ def save_reader(folder: Path, reader: Reader, weights: Mapping[str, Tensor], det
     model = reader.encoder.model
     whole = {name: weights.get(name, own).detach().float().cpu() for name, own in reader.named_parameters()}
     whole = {name: weight.contiguous() for name, weight in adapters.merged(reader, whole).items()}
+    stock = stock_head.for_saved_model(reader, whole, details)
     backbone = {name.removeprefix(_BACKBONE): whole.pop(name) for name in list(whole) if name.startswith(_BACKBONE)}
-    save_file(backbone | reader.pooler_weights, folder / WEIGHTS, metadata={"format": "pt"})
+    save_file(backbone | reader.pooler_weights | stock.tensors, folder / WEIGHTS, metadata={"format": "pt"})
     save_file(whole, folder / HEAD_WEIGHTS)
     architecture = copy.deepcopy(reader.backbone.architecture)
-    architecture.update({"architectures": [type(model).__name__], "dtype": "float32"})
+    architecture.update({"architectures": [type(model).__name__], "dtype": "float32"} | stock.config)
     architecture.save_pretrained(folder)
     reader.backbone.tokenizer.save_pretrained(folder)
     manifest = {"format_version": FORMAT_VERSION, "mcreason": __version__, "model": asdict(reader.config)}
@@ -50,7 +54,11 @@ def save_reader(folder: Path, reader: Reader, weights: Mapping[str, Tensor], det
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION)
+    """This and `load_reader` also take a checkpoint."""
+    if is_checkpoint(folder):
+        manifest = CheckpointModel(folder).manifest()
+    else:
+        manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION)
     if missing := {"model", "mend", "evidence"} - manifest.keys():
         raise DamagedFile(f"{folder / MANIFEST} is damaged: it lacks {min(missing)}")
     temperature = manifest.setdefault("temperature", 1.0)
@@ -69,7 +77,8 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
     weights = _read(folder / WEIGHTS)
     if version == 1:
         return weights
-    return {_BACKBONE + name: weight for name, weight in weights.items()} | _read(folder / HEAD_WEIGHTS)
+    backbone = {_BACKBONE + name: each for name, each in weights.items() if not name.startswith(stock_head.STOCK_ONLY)}
+    return backbone | _read(folder / HEAD_WEIGHTS)
 
 
 def _read(path: Path) -> dict[str, Tensor]:
@@ -93,17 +102,21 @@ class _NoRandomInit(TorchFunctionMode):
 
 def load_reader(folder: Path, head: type[Head] | str | None = None) -> Reader:
     """A model with an outside head loads only if the caller names its class, since importing that runs its code."""
-    weights = read_weights(folder)
+    checkpoint = CheckpointModel(folder) if is_checkpoint(folder) else None
+    weights = {} if checkpoint else read_weights(folder)
     try:
         config = TypeAdapter(ModelConfig).validate_python(read_manifest(folder)["model"])
     except ValidationError as error:
         raise DamagedFile(f"{folder / MANIFEST} is damaged: {error.errors()[0]['msg']}") from error
     for name in "config.json", "tokenizer.json", "tokenizer_config.json":
-        if not (folder / name).is_file():
+        if not checkpoint and not (folder / name).is_file():
             raise DamagedFile(f"{folder / name} is missing")
     kind = _outside_head(folder, config, head)
+    location = str(folder)
+    if checkpoint:
+        weights, location = checkpoint.weights(config), checkpoint.backbone_files()
     with BUILDING, _NoRandomInit():  # a head may draw for itself, from the numbers that a run in another thread uses
-        reader = Reader(config, Backbone.open(config, str(folder)), pretrained=False, head=kind, with_adapters=False)
+        reader = Reader(config, Backbone.open(config, location), pretrained=False, head=kind, with_adapters=False)
     fill(reader, weights, folder)
     return reader.eval()
 

@@ -32,6 +32,22 @@ def add_models_and_file(parser: ArgumentParser) -> None:
     add_answering_flags(parser)
 
 
+def add_abstaining_flags(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--target-accuracy",
+        type=share,
+        metavar="P",
+        help="such as 0.9: mark unsure answers as abstained, so that the others are right this often",
+    )
+    parser.add_argument(
+        "--held-out", metavar="FILE", help="labelled questions that set the threshold, in place of the model's own"
+    )
+
+
+def share(text: str) -> float:
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
 def add_model_flags(parser: ArgumentParser) -> None:
     """For a command that loads a MODEL's weights. `load_options` takes these."""
     parser.add_argument(
@@ -63,7 +79,8 @@ def load_options(options: Namespace) -> "LoadOptions":
     if "scoring" in options:
         examples = open_another(options.examples, options) if options.examples else None
         prompting = make_prompting(options.scoring, options.chat, examples, options.shots)
-    return LoadOptions(options.precision, options.head, prompting)
+    held_out = open_another(options.held_out, options) if getattr(options, "held_out", None) else None
+    return LoadOptions(options.precision, options.head, prompting, getattr(options, "target_accuracy", None), held_out)
 
 
 def open_shared(options: Namespace) -> "Source":

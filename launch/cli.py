@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import argparse
+import gc
 import logging
 import os
 import sys
@@ -121,4 +122,5 @@ def main() -> NoReturn:
         exits.report_once(message)
         if processes.is_worker():
             os._exit(code)  # a tidy exit would wait for processes that may be gone
+    gc.freeze()  # or the interpreter would scan all of torch's objects for cycles, several times, as it ends
     sys.exit(code)

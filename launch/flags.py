@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Command = Callable[[argparse.Namespace, TextIO], None]
 """Takes the parsed arguments and the stream for results. Its docstring is its line in `--help`."""
 
-MODEL_HELP = "a run, its `model` folder, a search, or a name on the Hub"
+MODEL_HELP = "a run, its `model` folder or a checkpoint, a search, or a name on the Hub"
 STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
 FILE_HELP = "a file of questions, or NAME:SPLIT such as reclor:dev"
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from mcreason.common import exits
 from mcreason.common.command import LAUNCHER, child_environment, mcreason_command
+from mcreason.common.startup import without_gc
 from mcreason.training.distributed.machine import cores
 from mcreason.training.loop import signals
 from mcreason.training.loop.signals import STOP_SIGNALS, Stopped
@@ -163,7 +164,8 @@ def results_stream() -> Iterator[TextIO]:
 def process_group() -> Iterator["Group"]:
     """The processes that share a command's questions."""
     if "RANK" not in os.environ:
-        from mcreason.common.process_group import Group
+        with without_gc():
+            from mcreason.common.process_group import Group
 
         yield Group()
         return

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.python_input import as_questions
-from mcreason.inference.models import FoundModel, LoadOptions
+from mcreason.inference.models import FoundModel, LoadOptions, threshold_of
 from mcreason.inference.prompts import make_prompting
 
 if TYPE_CHECKING:
-    from mcreason.inference.answering import Answerer
+    from mcreason.inference.answering import Answer, Answerer
     from mcreason.inference.explain import Page
     from mcreason.modeling.heads.base import Head
 
@@ -35,6 +35,8 @@ class Prediction:
     probabilities: list[float]
     cut: list[str] = field(default_factory=list)
     """The parts that lost text to the model's length: `passage`, `question`, `option`, `evidence` or `examples`."""
+    abstained: bool = False
+    """With `target_accuracy`: the model is too unsure of this answer for it to count."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Model:
 
         self._found = FoundModel(path if isinstance(path, str) else Path(path), options)
         self._model = self._found.open(Group())
+        self._threshold = threshold_of([self._found], self._model.answer)
 
     def __repr__(self) -> str:
         scoring = f", by {self._found.scoring}" if self._found.scoring else ""
@@ -66,10 +69,11 @@ class Model:
         """One for each question, in order. Give a file, a data frame, or any mix of `Question`s and dicts."""
         unlabelled = {**(settings or {}), "data.labels": "ignore"}
         answers = self._model.answer(as_questions(questions, unlabelled, self._found.mend))
-        return [
-            Prediction(each.question.id, each.prediction, each.text, each.probabilities, list(each.cut))
-            for each in answers
-        ]
+        return [self._prediction(answer) for answer in answers]
+
+    def _prediction(self, answer: "Answer") -> Prediction:
+        marks = list(answer.cut), bool(answer.judged(self._threshold).abstained)
+        return Prediction(answer.question.id, answer.prediction, answer.text, answer.probabilities, *marks)
 
     def explain(
         self,
@@ -96,13 +100,16 @@ def load(
     chat: bool = False,
     examples: Questions | None = None,
     shots: int | None = None,
+    target_accuracy: float | None = None,
+    held_out: Questions | None = None,
 ) -> Model:
-    """From a run, its `model` folder, a search or a name on the Hub; or an NLI classifier or a causal language model.
+    """From a run, its `model` or a checkpoint, a search or a name on the Hub; or an NLI classifier or a language model.
 
-    The other arguments are `mcreason predict`'s flags. The last four say how a language model is asked.
+    The other arguments are `mcreason predict`'s flags. `scoring` to `shots` say how a language model is asked.
     """
     prompting = make_prompting(scoring, chat, None if examples is None else as_questions(examples), shots)
-    return Model(path, LoadOptions(precision, head, prompting))
+    labelled = None if held_out is None else as_questions(held_out)
+    return Model(path, LoadOptions(precision, head, prompting, target_accuracy, labelled))
 
 
 def read(file: Questions, settings: Settings = None, *, mend: bool = True) -> list[Question]:

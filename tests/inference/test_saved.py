@@ -28,7 +28,7 @@ def test_a_saved_model_is_whole_for_transformers_and_for_us(reader_on, tiny_fold
     reader = reader_on(backbone, lora=LoRAConfig(rank), entailment=kind.startswith("nli"))
     trained_and_saved(reader, tmp_path)
     model, report = AutoModel.from_pretrained(tmp_path, output_loading_info=True, use_kernels=False)
-    assert not any(report.values())
+    assert not report["missing_keys"] and all(key.startswith("classifier.") for key in report["unexpected_keys"])
     assert AutoTokenizer.from_pretrained(tmp_path).encode("a b") == reader.backbone.tokenizer.encode("a b")
     batch = batch_of(reader, QUESTIONS[:1])
     ids = batch.input_ids[:1, : batch.lengths[0]]

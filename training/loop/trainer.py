@@ -10,6 +10,7 @@ import torch
 
 from mcreason.common.errors import DamagedFile, OutOfMemory, is_out_of_memory
 from mcreason.common.files import recover
+from mcreason.inference.checkpoint import frozen_digest
 from mcreason.modeling.backbones.pretrained import BUILDING
 from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.distributed import memory
@@ -32,7 +33,7 @@ class Trainer(Stepper):
     def __init__(self, task: Task, settings: LoopConfig, cluster: Cluster, section: str = "train") -> None:
         # Taken first, as a backend may round them to 16 bits.
         frozen = {name: value.data for name, value in task.model.named_parameters() if not value.requires_grad}
-        self.frozen_digest = checkpoints.frozen_digest(frozen)
+        self.frozen_digest = frozen_digest(frozen)
         super().__init__(task, settings, cluster, section)
         self.at = 0
         self.best: dict[str, Any] | None = None

@@ -1,29 +1,24 @@
 """Checkpoints that any backend writes, and that any backend and number of processes reads. See docs/formats.md."""
 
-import hashlib
-import json
 import logging
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import torch
-import xxhash
-from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import atomic_write, file_digest, read_versioned, recover, write_json
+from mcreason.inference.checkpoint import FORMAT_VERSION, state_checksum, tensors, verify
+from mcreason.inference.locate import STATE
 from mcreason.training.distributed.engine import MOMENTS, WEIGHT, Engine
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
-STATE = "state.json"
 SHARD_BYTES = 128 * 2**20
 
 
@@ -48,7 +43,7 @@ def save(folder: Path, engine: Engine, progress: dict[str, Any], keep: int) -> N
                 state["files"][path.name] = file_digest(path)
             shard.clear()
         if aside:
-            write_json(aside / STATE, {**state, "checksum": _checksum(state)})
+            write_json(aside / STATE, {**state, "checksum": state_checksum(state)})
     if cluster.is_main:
         for old in _all(folder)[:-keep]:
             shutil.rmtree(old.rename(old.with_name(f".{old.name}.partial")))
@@ -67,15 +62,6 @@ def _shards(engine: Engine, weights_only: bool) -> Iterator[dict[str, Tensor]]:
                 shard, size = {}, 0
     if shard:
         yield shard
-
-
-def frozen_digest(weights: Mapping[str, Tensor]) -> str | None:
-    """What a checkpoint keeps in place of the weights that are not trained, if there are any."""
-    digest = xxhash.xxh3_128()
-    for name in sorted(weights):
-        digest.update(name.encode())
-        digest.update(weights[name].cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest() if weights else None
 
 
 def leaves_out_weights(path: Path) -> bool:
@@ -97,26 +83,6 @@ def newest(folder: Path, up_to: int | None = None) -> Path | None:
             path.rename(kept)
             log.warning("%s. That checkpoint is now %s, and the run goes back to the one before, if any.", error, kept)
     return None
-
-
-def verify(path: Path) -> dict[str, Any]:
-    """Returns its state."""
-    state = read_versioned(path / STATE, FORMAT_VERSION)
-    if state.pop("checksum", None) != _checksum(state):
-        raise DamagedFile(f"{path / STATE} is damaged: its checksum does not match")
-    for name, digest in state["files"].items():
-        if not (path / name).is_file() or file_digest(path / name) != digest:
-            raise DamagedFile(f"{path / name} is missing or damaged: its checksum does not match")
-    return state
-
-
-def tensors(path: Path) -> Iterator[tuple[str, str, Tensor]]:
-    """Each tensor with its parameter's name and its kind, one in memory at a time."""
-    for file_name in read_versioned(path / STATE, FORMAT_VERSION)["files"]:
-        with safe_open(path / file_name, "pt") as file:
-            for key in file.keys():  # noqa: SIM118
-                kind, name = key.split("/", 1)
-                yield name, kind, file.get_tensor(key)
 
 
 def load(path: Path, engine: Engine, frozen: str | None = None) -> dict[str, Any]:
@@ -143,7 +109,3 @@ def load(path: Path, engine: Engine, frozen: str | None = None) -> dict[str, Any
 
 def _all(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name))
-
-
-def _checksum(state: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()

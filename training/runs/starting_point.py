@@ -6,12 +6,11 @@ from torch import Tensor
 
 from mcreason.common.checksums import verify_checksums
 from mcreason.common.errors import UserError
-from mcreason.inference import saved
-from mcreason.inference.locate import find_model
+from mcreason.inference import checkpoint, saved
+from mcreason.inference.locate import find_model, is_checkpoint
 from mcreason.modeling.backbones import adapters
 from mcreason.modeling.reader import Reader
 from mcreason.training.distributed.engine import WEIGHT
-from mcreason.training.runs import checkpoints
 from mcreason.training.runs.init_from import model_settings
 
 
@@ -19,11 +18,11 @@ class StartingPoint:
     def __init__(self, name: str) -> None:
         """Finds and verifies it, and loads no weights."""
         self.path = Path(name).expanduser()
-        self.is_checkpoint = (self.path / checkpoints.STATE).exists()
+        self.is_checkpoint = is_checkpoint(self.path)
         self.frozen: str | None = None
         """For a checkpoint that leaves its frozen weights to the backbone, their digest."""
         if self.is_checkpoint:
-            self.frozen = checkpoints.verify(self.path).get("frozen")
+            self.frozen = checkpoint.verify(self.path).get("frozen")
         else:
             self.path = find_model(name)
             saved.read_manifest(self.path)
@@ -33,10 +32,10 @@ class StartingPoint:
         if not self.is_checkpoint:
             saved.fill(reader, saved.read_weights(self.path), self.path)
             return
-        weights = {name: value for name, kind, value in checkpoints.tensors(self.path) if kind == WEIGHT}
+        weights = {name: value for name, kind, value in checkpoint.tensors(self.path) if kind == WEIGHT}
         if self.frozen:
             rest = {name: value.data for name, value in reader.named_parameters() if name not in weights}
-            if checkpoints.frozen_digest(rest) != self.frozen:
+            if checkpoint.frozen_digest(rest) != self.frozen:
                 raise UserError(
                     f"train.init_from: {self.path} holds only the weights that were trained, and this recipe's model "
                     "does not have the frozen ones that went with them. Give that run's `model` folder, which is whole."

@@ -5,8 +5,9 @@ import json
 import logging
 import sqlite3
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +31,17 @@ T = TypeVar("T")
 
 _SCHEMA = "CREATE TABLE IF NOT EXISTS written (prompt TEXT PRIMARY KEY, texts BLOB, checksum BLOB)"
 _NOT_DAMAGE = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_CANTOPEN", "SQLITE_PERM", "SQLITE_IOERR")
+_caching = ContextVar("caching", default=True)
+
+
+@contextmanager
+def uncached() -> Iterator[None]:
+    """In this block and thread, generators neither read nor write the cache."""
+    token = _caching.set(False)
+    try:
+        yield
+    finally:
+        _caching.reset(token)
 
 
 def _digest(content: object) -> str:
@@ -107,7 +119,7 @@ class CachedGenerator:
         """Return each prompt's texts, best first. `name` labels the progress bar."""
         group, distinct = self.group, set(prompts)
         with self._lock:
-            written = group.on_main(lambda: self.cache.find(distinct))
+            written = group.on_main(lambda: self.cache.find(distinct)) if _caching.get() else {}
             missing = sorted(distinct - written.keys())
             # Longest first, so that a lack of memory shows at once.
             missing.sort(key=lambda prompt: -len(self.generator.vocabulary.prompt(prompt)))
@@ -116,7 +128,7 @@ class CachedGenerator:
                     mine = batches[group.rank] if group.rank < len(batches) else []
                     texts = generate(self.generator, mine, self.decoding, sentence=self.sentence) if mine else []
                     new = dict(pair for part in group.gather(list(zip(mine, texts, strict=True))) for pair in part)
-                    if group.is_main:
+                    if group.is_main and _caching.get():
                         self.cache.add(new)
                     written |= new
                     bar.update(len(new))

@@ -1,0 +1,1 @@
+"""`mcreason export`: a model that runs without mcreason."""

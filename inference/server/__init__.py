@@ -1,0 +1,1 @@
+"""`mcreason serve`: a model behind HTTP."""
