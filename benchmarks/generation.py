@@ -6,6 +6,7 @@ python -m mcreason.benchmarks.generation BACKBONE FILE [--count 64]
 import argparse
 import inspect
 import json
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,12 +16,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import AutoModelForCausalLM
 
+from mcreason.benchmarks import report
+from mcreason.benchmarks.bench import Bench, Results
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import chunks
 from mcreason.data.sources import Source
 from mcreason.modeling.evidence.generation.decoding import DecodingConfig, generate_tokens
 from mcreason.modeling.evidence.generation.generator import DESCRIPTION, Generator, GeneratorConfig
+from mcreason.training.planning import synthetic
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -132,6 +139,22 @@ def benchmark_generation(
         "speedup_over_uncached": seconds["uncached"] / seconds["batched"],
         "speedup_over_cached": seconds["cached"] / seconds["batched"],
     }
+
+
+def generation(bench: Bench) -> Results:
+    """The part: a decoder with random weights, which seldom ends a sentence before the length limit."""
+    if "textual" not in bench.recipe.evidence.sources:
+        return
+    config = bench.recipe.evidence.textual.model
+    architecture = synthetic.architecture(config.backbone)
+    if architecture.model_type == "bert":
+        log.warning("Generation is left out: for a BERT, run `python -m mcreason.benchmarks.generation`")
+        return
+    torch.manual_seed(0)
+    generator = Generator(config, AutoModelForCausalLM.from_config(architecture), synthetic.letter_tokenizer())
+    figures = benchmark_generation(generator.to(bench.device), synthetic.letter_prompts(64 if bench.gpu else 8))
+    rows = ([way, f"{figures['prompts'] / seconds:.2f}"] for way, seconds in figures["seconds"].items())
+    yield figures, report.table(["Evidence generation", "prompts/s"], rows)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -17,7 +17,7 @@ from mcreason.modeling.inputs.features import Featurizer
 from mcreason.modeling.inputs.packing import pack
 from mcreason.modeling.reader import Reader
 from mcreason.training.config.loop_config import TrainConfig
-from mcreason.training.distributed.memory import ModelShape
+from mcreason.training.distributed.memory import ModelSize
 from mcreason.training.feature_cache import FeatureSet
 from mcreason.training.loop.task import Evaluation
 
@@ -71,7 +71,7 @@ class ReaderTask:
         self.model, self.train, self.dev, self.finish = model, train, dev, finish
         self.evidence_dropout = evidence_dropout
         self.sizes = train.sizes
-        self.shape = ModelShape.of_reader(model, int(train.column("length").max()), max(train.sizes))
+        self.model_size = ModelSize.of_reader(model, int(train.column("length").max()), max(train.sizes))
         options, counts = np.unique(train.column("options"), return_counts=True)
         self.chance_loss: float | None = float(np.average([model.chance_loss(n) for n in options], weights=counts))
         self.dev_probabilities: list[list[float]] | None = None

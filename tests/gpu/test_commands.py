@@ -35,7 +35,7 @@ def test_a_search_trial_gets_the_gpu(gpu, job):
 def test_bench(gpu, backbone, tmp_path):
     words = ["bench", "quickstart", f"model.backbone={backbone()}", "train.global_batch_size=1", "--output", tmp_path]
     with gpu() as stand_in:
-        command(*words, "--parts", "train,graph", "--steps", 1, "--rounds", 1)
+        command(*words, "--parts", "train,graph", "--no-baselines", "--steps", 1, "--rounds", 1)
         name = torch.cuda.get_device_name()
     report = (tmp_path / "bench.json").read_text()
     assert name in report and "questions_per_second" in report

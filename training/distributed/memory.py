@@ -26,7 +26,7 @@ MOST_COPIES = 4
 
 
 @dataclass(frozen=True)
-class ModelShape:
+class ModelSize:
     """What the estimate needs to know of a model."""
 
     parameters: int
@@ -60,7 +60,7 @@ class ModelShape:
         return self.layers - self.frozen_layers
 
     @classmethod
-    def of(cls, model: nn.Module, architecture: Any, length: int, head_values: int = 0) -> "ModelShape":
+    def of(cls, model: nn.Module, architecture: Any, length: int, head_values: int = 0) -> "ModelSize":
         width = architecture.hidden_size
         return cls(
             sum(parameter.numel() for parameter in model.parameters()),
@@ -74,7 +74,7 @@ class ModelShape:
         )
 
     @classmethod
-    def of_reader(cls, reader: "Reader", length: int, question_tokens: int) -> "ModelShape":
+    def of_reader(cls, reader: "Reader", length: int, question_tokens: int) -> "ModelSize":
         """`length` is that of the longest option's sequence, and `question_tokens` the largest `batch_tokens`."""
         config, architecture = reader.config, reader.backbone.architecture
         head_values = reader.head.activation_widths * architecture.hidden_size
@@ -108,16 +108,16 @@ class Setup:
     processes: int
 
 
-def fixed_bytes(shape: ModelShape, setup: Setup) -> dict[str, int]:
+def fixed_bytes(size: ModelSize, setup: Setup) -> dict[str, int]:
     """What a device holds whatever the batch."""
-    return {"libraries": LIBRARY_BYTES[setup.device], **_state_bytes(shape, setup)}
+    return {"libraries": LIBRARY_BYTES[setup.device], **_state_bytes(size, setup)}
 
 
-def _state_bytes(shape: ModelShape, setup: Setup) -> dict[str, int]:
-    count, trained = shape.parameters, shape.trained_parameters
+def _state_bytes(size: ModelSize, setup: Setup) -> dict[str, int]:
+    count, trained = size.parameters, size.trained_parameters
     value = 4 if setup.precision == "fp32" else 2
     if not setup.backend.startswith("zero2"):
-        casts = 0 if value == 4 else 2 * count * shape.trained_layers // shape.layers  # kept for the backward pass
+        casts = 0 if value == 4 else 2 * count * size.trained_layers // size.layers  # kept for the backward pass
         return {"weights": 4 * count + casts, "gradients": 4 * trained, "optimizer": 8 * trained}
     shard = trained // setup.processes
     if setup.backend == "zero2-offload" and setup.device != "cpu":
@@ -129,13 +129,13 @@ def _state_bytes(shape: ModelShape, setup: Setup) -> dict[str, int]:
     }
 
 
-def bytes_per_token(shape: ModelShape, setup: Setup, checkpointing: bool) -> int:
+def bytes_per_token(size: ModelSize, setup: Setup, checkpointing: bool) -> int:
     """The activations that the backward pass needs."""
     value = 4 if setup.precision == "fp32" else 2.5  # normalisation stays in fp32 under autocast
-    scores = 2.25 * shape.heads * shape.length if shape.keeps_scores or setup.device == "cpu" else 0
-    layer = value * (10 * shape.width + shape.inner_values * shape.inner + scores)
-    kept = 4 * shape.width * shape.trained_layers + layer if checkpointing else layer * shape.trained_layers
-    return int(kept + layer / 2 + value * shape.head_values)
+    scores = 2.25 * size.heads * size.length if size.keeps_scores or setup.device == "cpu" else 0
+    layer = value * (10 * size.width + size.inner_values * size.inner + scores)
+    kept = 4 * size.width * size.trained_layers + layer if checkpointing else layer * size.trained_layers
+    return int(kept + layer / 2 + value * size.head_values)
 
 
 @dataclass(frozen=True)
@@ -146,11 +146,11 @@ class Fit:
     fits: bool
 
 
-def choose(shape: ModelShape, setup: Setup, memory: int, least_tokens: int, checkpointing: bool | str) -> Fit:
+def choose(size: ModelSize, setup: Setup, memory: int, least_tokens: int, checkpointing: bool | str) -> Fit:
     """The largest useful micro-batch within `memory` bytes. `least_tokens` cannot be split, as of one question."""
-    room = USABLE * memory - sum(fixed_bytes(shape, setup).values())
+    room = USABLE * memory - sum(fixed_bytes(size, setup).values())
     for recompute in (False, True) if checkpointing == "auto" else (bool(checkpointing),):
-        tokens = int(room // bytes_per_token(shape, setup, recompute))
+        tokens = int(room // bytes_per_token(size, setup, recompute))
         if tokens >= least_tokens:
             return Fit(max(least_tokens, min(tokens, FASTEST_TOKENS[setup.device])), recompute, True)
     return Fit(least_tokens, recompute, False)

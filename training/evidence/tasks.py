@@ -13,7 +13,7 @@ from mcreason.modeling.evidence.generation.generator import Generator
 from mcreason.modeling.evidence.generation.sequences import Example, GeneratorBatch, TokenizedExample, pack_examples
 from mcreason.modeling.evidence.knowledge.relations import Triple
 from mcreason.modeling.inputs.packing import pack
-from mcreason.training.distributed.memory import ModelShape
+from mcreason.training.distributed.memory import ModelSize
 from mcreason.training.evidence.scorer import BilinearAvg, TripleBatch
 from mcreason.training.loop.task import Evaluation
 
@@ -68,7 +68,7 @@ class GeneratorTask:
         self.name, self.model, self.train, self.dev, self.finish = name, model, train, dev, finish
         self.sizes = [_size(model, example) for example in train]
         architecture = model.model.config
-        self.shape = ModelShape.of(model, architecture, max(self.sizes), head_values=3 * architecture.vocab_size)
+        self.model_size = ModelSize.of(model, architecture, max(self.sizes), head_values=3 * architecture.vocab_size)
 
     def batch(self, indices: list[int], epoch: int) -> GeneratorBatch:
         return self.model.collate([self.train[index] for index in indices])
@@ -104,7 +104,7 @@ class ScorerTask:
         self.model, self.train, self.dev = model, train, dev
         self.sizes = [1] * len(train)
         width = model.layer.out_features
-        self.shape = ModelShape(sum(p.numel() for p in model.parameters()), 1, width, width * width, 1, 1)
+        self.model_size = ModelSize(sum(p.numel() for p in model.parameters()), 1, width, width * width, 1, 1)
 
     def batch(self, indices: list[int], epoch: int) -> TripleBatch:
         return self.model.collate([self.train[index] for index in indices], epoch)

@@ -31,7 +31,7 @@ class Stepper:
         self.setup = memory.Setup(cluster.device.type, cluster.precision, cluster.backend, cluster.world_size)
         self.max_examples = settings.micro_batch_size
         least = max(task.sizes) * min(self.max_examples or 1, settings.global_batch_size)
-        self.fit = memory.choose(task.shape, self.setup, cluster.memory(), least, settings.gradient_checkpointing)
+        self.fit = memory.choose(task.model_size, self.setup, cluster.memory(), least, settings.gradient_checkpointing)
         if self.fit.checkpointing:
             task.checkpoint_layers()
         if not self.fit.fits:

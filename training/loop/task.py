@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from torch import Tensor, nn
 
 from mcreason.common.process_group import Group
-from mcreason.training.distributed.memory import ModelShape
+from mcreason.training.distributed.memory import ModelSize
 
 
 class Evaluation(NamedTuple):
@@ -28,7 +28,7 @@ class Examples(Protocol):
         """The tokens of each training example."""
 
     @property
-    def shape(self) -> ModelShape: ...
+    def model_size(self) -> ModelSize: ...
 
     def batch(self, indices: list[int], epoch: int) -> Any: ...
 

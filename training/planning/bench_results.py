@@ -8,11 +8,12 @@ from typing import Any
 from mcreason.common.errors import UserError
 from mcreason.common.files import read_json
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.distributed.memory import Fit, ModelShape, Setup
+from mcreason.training.distributed.memory import Fit, ModelSize, Setup
 from mcreason.training.planning.hardware import Hardware, link_speed
 from mcreason.training.planning.step_time import StepModel, StepWork
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 called a row's `model_size` its `shape`."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class BenchResults:
         if not path.is_file():
             raise UserError(f"--bench: there is no file {path}. `mcreason bench` writes one.")
         report, again = read_json(path), "Run `mcreason bench` with this recipe and its settings, and --parts train."
-        if report.get("format_version") != FORMAT_VERSION or "hardware" not in report:
+        if report.get("format_version") not in (1, FORMAT_VERSION) or "hardware" not in report:
             raise UserError(f"{path} lacks what `plan` needs of a benchmark. {again}")
         try:
             rows = _matching_rows(report, recipe)
@@ -80,8 +81,8 @@ def _matching_rows(report: dict[str, Any], recipe: Recipe) -> list[dict[str, Any
 
 
 def _measurement(report: dict[str, Any], row: dict[str, Any], hardware: Hardware) -> Measurement:
-    size, batch = ModelShape(**row["shape"]), report["global_batch_size"]
-    work = StepWork(size, row["sizes"], row["mean_length"], batch, report["micro_batch_size"])
+    size = ModelSize(**row["shape" if report["format_version"] == 1 else "model_size"])
+    work = StepWork(size, row["sizes"], row["mean_length"], report["global_batch_size"], report["micro_batch_size"])
     backend = "single" if row["processes"] == 1 and row["backend"] in (None, "ddp") else row["backend"]
     setup = Setup(hardware.device, row["precision"], backend, row["processes"])
     model = StepModel(work, hardware, setup, Fit(**row["fit"]), row["threads"])

@@ -19,14 +19,14 @@ from mcreason.training.planning import synthetic
 class Footprint:
     """What a memory estimate needs of a model and its data."""
 
-    model: memory.ModelShape
+    model: memory.ModelSize
     question_tokens: int
     """The `batch_tokens` of the largest question."""
 
     @classmethod
     def of(cls, reader: Reader, largest: Features) -> "Footprint":
         tokens = batch_tokens(largest)
-        return cls(memory.ModelShape.of_reader(reader, max(map(len, largest["input_ids"])), tokens), tokens)
+        return cls(memory.ModelSize.of_reader(reader, max(map(len, largest["input_ids"])), tokens), tokens)
 
     def fit(self, train: TrainConfig, setup: memory.Setup, capacity: int) -> memory.Fit:
         """The micro-batch and checkpointing that training would choose."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from mcreason.modeling.inputs.features import Features, encoded_tokens
 from mcreason.modeling.inputs.packing import pack
 from mcreason.training.config.loop_config import LoopConfig
-from mcreason.training.distributed.memory import Fit, ModelShape, Setup
+from mcreason.training.distributed.memory import Fit, ModelSize, Setup
 from mcreason.training.loop.schedule import Schedule, share_out
 from mcreason.training.planning.hardware import Hardware
 
@@ -33,7 +33,7 @@ HOST_LINK, HOST_BANDWIDTH = 12e9, 40e9
 class StepWork:
     """A model and the questions that it trains on."""
 
-    model: ModelShape
+    model: ModelSize
     question_tokens: Sequence[int]
     """The `batch_tokens` of the questions, or of a sample of them."""
     length: float
@@ -49,19 +49,19 @@ def mean_length(questions: Sequence[Features]) -> float:
     return sum(length**2 for length in lengths) / sum(lengths)
 
 
-def _layer_weights(model: ModelShape) -> int:
+def _layer_weights(model: ModelSize) -> int:
     matrices = 3 if model.inner_values == 4 else 2  # a gated MLP has one more
     return 4 * model.width**2 + matrices * model.width * model.inner
 
 
-def encoder_flops(model: ModelShape, tokens: float, length: float, training: bool, recompute: bool = False) -> float:
+def encoder_flops(model: ModelSize, tokens: float, length: float, training: bool, recompute: bool = False) -> float:
     """The backward pass costs twice the forward one, or the same where weights need no gradient."""
     backward = (1 if model.adapters else 2) + recompute if training else 0
     forward = 2 * tokens * (_layer_weights(model) + 2 * length * model.width)
     return forward * (model.layers + backward * model.trained_layers)
 
 
-def layer_operations(model: ModelShape) -> int:
+def layer_operations(model: ModelSize) -> int:
     """Device operations, forward and backward, as `mcreason bench --parts operations` counts them."""
     sdpa, triton = LAYER_OPERATIONS["relative" if model.relative else "absolute"]
     if model.adapters:
@@ -69,7 +69,7 @@ def layer_operations(model: ModelShape) -> int:
     return sdpa if model.keeps_scores else triton
 
 
-def layer_traffic(model: ModelShape, tokens: float, length: float, precision: str) -> float:
+def layer_traffic(model: ModelSize, tokens: float, length: float, precision: str) -> float:
     """Bytes, forward and backward. The factors are fitted to `mcreason bench --parts operations` in bf16."""
     per_width, per_score = (280, 150) if model.keeps_scores else (105, 35)
     token = per_width * model.width + 22 * model.inner + (per_score if model.relative else 0) * model.heads * length

@@ -20,7 +20,7 @@ from mcreason.modeling.inputs.features import Featurizer, batch_tokens
 from mcreason.modeling.reader import Reader
 from mcreason.training.config.loop_config import TrainConfig
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.distributed.memory import ModelShape
+from mcreason.training.distributed.memory import ModelSize
 from mcreason.training.feature_cache import FeatureSet
 from mcreason.training.loop.schedule import Schedule
 from mcreason.training.planning import memory_plan, synthetic
@@ -125,7 +125,7 @@ def of_features(recipe: Recipe, train: FeatureSet, dev: FeatureSet | None) -> Wo
         return SplitStats(len(features), [int(features.sizes[index]) for index in sample(features)])
 
     reader, largest = memory_plan.empty_reader(recipe.model, Backbone.open(recipe.model)), int(max(train.sizes))
-    footprint = memory_plan.Footprint(ModelShape.of_reader(reader, int(train.column("length").max()), largest), largest)
+    footprint = memory_plan.Footprint(ModelSize.of_reader(reader, int(train.column("length").max()), largest), largest)
     length = mean_length(train.take(sample(train)))
     return Workload(recipe.train, footprint, stats(train), stats(dev) if dev else None, length, _runs(recipe))
 

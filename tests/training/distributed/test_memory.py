@@ -25,7 +25,7 @@ def reader_and_question(kind, **settings):
     config, backbone = ModelConfig(max_length=128, **settings), Backbone(architecture, synthetic.word_tokenizer())
     reader = Reader(config, backbone, pretrained=False).train()
     question = reader.featurizer()(synthetic.longest_question(Recipe(model=config)))
-    return reader, question, memory.ModelShape.of_reader(reader, 128, batch_tokens(question))
+    return reader, question, memory.ModelSize.of_reader(reader, 128, batch_tokens(question))
 
 
 def kept_bytes(reader, question):

@@ -12,7 +12,7 @@ from transformers import AutoConfig
 from mcreason.common.errors import UserError
 from mcreason.data import splits
 from mcreason.training.config.loading import CONFIGS, load_recipe, read_yaml
-from mcreason.training.distributed.memory import Fit, ModelShape, Setup
+from mcreason.training.distributed.memory import Fit, ModelSize, Setup
 from mcreason.training.feature_cache import FeatureSet
 from mcreason.training.planning import memory_plan, synthetic
 from mcreason.training.planning.dry_run import dry_run
@@ -22,7 +22,7 @@ from mcreason.training.planning.workload import open_backbone
 from support import MCREASON, command, shell, write_questions
 
 GIB = 2**30
-MODEL = ModelShape(10**8, layers=10, width=1000, inner=4000, heads=10, length=100)
+MODEL = ModelSize(10**8, layers=10, width=1000, inner=4000, heads=10, length=100)
 WORK = StepWork(MODEL, [500] * 8, 100, batch=8, micro_batch=None)
 LONG = "train.max_steps=5000", "train.eval_every=5000"
 """So that saving, which more GPUs do not hasten, takes little of the time."""
@@ -111,12 +111,12 @@ def test_more_gpus_stop_paying_early_with_a_small_batch_and_money_follows_the_ho
     assert "Estimated time" in text and "h100 over nvlink4" in text and "stop paying" in text
 
 
-def test_times_come_from_a_benchmark_and_one_of_another_model_is_refused(backbone, tmp_path):
+def test_times_come_from_a_version_1_benchmark_and_one_of_another_model_is_refused(backbone, tmp_path):
     words = ["quickstart", f"model.backbone={backbone()}", "data.dev=null", "train.max_steps=1000"]
     recipe = load_recipe("quickstart", {"model.backbone": backbone()})
     opened = open_backbone(recipe)
     features = FeatureSet(splits.sources_of(recipe.data)["train"], opened.featurizer(recipe.model))
-    shape = ModelShape.of_reader(memory_plan.empty_reader(recipe.model, opened), 200, 800)
+    shape = ModelSize.of_reader(memory_plan.empty_reader(recipe.model, opened), 200, 800)
     row = {"contender": "ours", "layout": "separate", "attention": "cpu", "precision": "fp32", "memory_cap": None}
     row |= {"shape": asdict(shape), "fit": asdict(Fit(1024, False, True)), "questions_per_second": 1}
     row |= {"sizes": list(map(int, features.sizes)), "mean_length": float(features.column("length").mean())}
@@ -135,7 +135,7 @@ def test_times_come_from_a_benchmark_and_one_of_another_model_is_refused(backbon
     for extra, cause in [("model.head=plain", "head dagatn"), ("model.layout=shared", "layout"), ("--gpus=2", "a CPU")]:
         with pytest.raises(UserError, match=cause):
             planned(*words, extra, "--bench", path)
-    for damaged in {**report, "hardware": None}, {**report, "format_version": 2}:
+    for damaged in {**report, "hardware": None}, {**report, "format_version": 3}:
         path.write_text(json.dumps(damaged))
         with pytest.raises(UserError, match="mcreason bench"):
             planned(*words, "--bench", path)

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from mcreason.benchmarks.suite import counts
+from mcreason.benchmarks import operations
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.training.config.loading import load_recipe
 from mcreason.training.planning import memory_plan, step_time, synthetic
@@ -14,7 +14,7 @@ from mcreason.training.planning import memory_plan, step_time, synthetic
 
 def test_a_linear_map_is_counted_as_worked_out_by_hand():
     inputs, weight = torch.empty(100, 64, device="meta"), torch.empty(32, 64, device="meta")
-    with counts.counting() as tally:
+    with operations.counting() as tally:
         F.dropout(F.linear(inputs, weight).view(-1), 0.1)
     assert tally.operations == {"_to_copy": 2, "mm": 1, "native_dropout": 1}
     assert tally.traffic == {
@@ -32,7 +32,7 @@ def test_a_triton_launch_is_one_operation_that_moves_its_tensors():
         pass
 
     values = torch.empty(1000, device="meta")
-    with counts.counting(triton=True) as tally:
+    with operations.counting(triton=True) as tally:
         kernel[(8,)](values.expand(5, -1), target=torch.empty_like(values), count=1000)
     assert (tally.operations, tally.traffic) == ({"kernel": 1}, {"kernel": 8000})
 
@@ -43,7 +43,7 @@ def test_plans_model_of_a_layer_follows_the_counts(name):
     recipe = load_recipe(name)
     backbone = Backbone(synthetic.architecture(recipe.model.backbone), synthetic.word_tokenizer())
     step = list(map(backbone.featurizer(recipe.model), synthetic.questions(synthetic.LENGTHS["reclor"], False, 8)))
-    for row in counts.layer_rows(recipe.model, backbone, [step]):
+    for row in operations.layer_rows(recipe.model, backbone, [step]):
         reader = memory_plan.empty_reader(
             replace(recipe.model, attention=row["attention"]), memory_plan.first_layers(backbone, 1)
         )

@@ -22,16 +22,20 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from mcreason.benchmarks import report
+from mcreason.benchmarks.bench import Bench, Results
+from mcreason.common.process_group import chunks
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.inputs.features import Features, encoded_tokens
 from mcreason.training.planning.memory_plan import empty_reader, first_layers
 
 aten = torch.ops.aten
+COUNTED_STEPS = 4
 META = torch.device("meta")
 ALLOCATIONS = (aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided)
 OVERWRITES = (aten.copy_, aten.zero_, aten.fill_, aten.zeros_like, aten.ones_like, aten.new_zeros, aten.new_ones)
-"""They do not read their first argument."""
+"""Operators that do not read their first argument."""
 PRODUCTS = (F.linear, torch.bmm, torch.mm, torch.addmm, torch.matmul, Tensor.matmul, Tensor.__matmul__)
 
 
@@ -140,3 +144,19 @@ def layer_rows(config: ModelConfig, backbone: Backbone, steps: Sequence[list[Fea
         first = tallies[0]
         row["first_step"] = {name: [count, first.traffic[name]] for name, count in first.operations.items() if count}
     return rows
+
+
+def operations(bench: Bench) -> Results:
+    """The part: counts for shuffled steps, as training takes them. Only the fast encoder is counted."""
+    header = ["One layer on a GPU, counted", "attention", "tokens", "device operations", "memory traffic"]
+    rows = []
+    for layout in bench.layouts if bench.fast else ():
+        steps = list(chunks(bench.features(layout, bench.questions[: COUNTED_STEPS * bench.batch]), bench.batch))
+        rows += layer_rows(bench.recipe_in(layout).model, bench.backbone, steps)
+        yield rows, report.table(header, ([row["layout"], row["attention"], *_cells(row)] for row in rows))
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    if "error" in row:
+        return [row["error"]]
+    return [f"{row['tokens']:.0f}", f"{row['operations']:.0f}", f"{row['traffic_bytes'] / 1e9:.2f} GB"]

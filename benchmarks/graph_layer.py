@@ -8,8 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mcreason.benchmarks import report
+from mcreason.benchmarks.bench import Bench, Results
 from mcreason.modeling.heads.graph_layers import LEAKY_SLOPE, GraphAttention
-from mcreason.modeling.inputs.batch import Batch
+from mcreason.modeling.inputs.batch import collate
 from mcreason.modeling.kernels import scatter
 from mcreason.training.planning.hardware import best_seconds
 
@@ -24,9 +26,13 @@ def dense_attention(layer: GraphAttention, nodes: Tensor, edges: Tensor) -> Tens
     return F.relu((raw.masked_fill(~adjacent, -torch.inf).softmax(-1) @ projected).mean(0))
 
 
-def graph_layer(batch: Batch, width: int, heads: int, device: torch.device) -> dict[str, float]:
-    """Milliseconds for the forward and backward pass over one step's punctuation graphs, in fp32."""
-    layer = GraphAttention(width, width, heads, average=True).to(device)
+def graph(bench: Bench) -> Results:
+    """The part: milliseconds for the forward and backward pass over one step's punctuation graphs, in fp32."""
+    if bench.recipe.model.head != "dagatn":
+        return
+    width, device = bench.backbone.architecture.hidden_size, bench.device
+    batch = collate(bench.steps["separate"][bench.step_count // 2], 0)
+    layer = GraphAttention(width, width, bench.recipe.model.dagatn.heads, average=True).to(device)
     nodes = torch.randn(len(batch.unit_positions), width, device=device, requires_grad=True)
     edges = batch.punctuation_edges.to(device)
 
@@ -37,4 +43,5 @@ def graph_layer(batch: Batch, width: int, heads: int, device: torch.device) -> d
     for kernels in dict.fromkeys([scatter.kernels_for(device.type), scatter.TORCH]):
         with patch.object(scatter, "kernels_for", return_value=kernels):
             figures[kernels.name] = milliseconds(layer)
-    return {**figures, "dense": milliseconds(partial(dense_attention, layer))}
+    figures["dense"] = milliseconds(partial(dense_attention, layer))
+    yield figures, report.table(["Graph layer", "ms"], ([name, f"{value:.1f}"] for name, value in figures.items()))

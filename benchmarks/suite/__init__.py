@@ -1,1 +1,0 @@
-"""`mcreason bench`: its parts, the contenders' turns, and the report."""
