@@ -90,8 +90,9 @@ def _best_trial(search: Path) -> Path:
         complete = [trial for trial in trials if trial["state"] == "complete"]
         if not complete:
             raise UserError(f"the search in {search} has no model yet: none of its trials is complete")
-        number = max(complete, key=lambda trial: trial["score"] or 0)["number"]
-        folder = search / "trials" / f"{number:04d}" / "model"
+        best = max(complete, key=lambda trial: ("confirmed_run" in trial, trial["score"] or 0))
+        number = best["number"]
+        folder = search / best.get("confirmed_run", f"trials/{number:04d}") / "model"
     except (ValueError, KeyError, TypeError) as error:
         raise DamagedFile(f"{search / TRIALS} is damaged: {error}") from error
     if not (folder / MANIFEST).is_file():

@@ -2,3 +2,4 @@
 
 RECORD, CONFIG, SUMMARY, LOCK = "run.json", "config.yaml", "summary.json", ".lock"
 SEARCH, STUDY, BEST_RECIPE = "search.json", "study.json", "best.yaml"
+SEARCH_RESULT = "result.json"
