@@ -8,9 +8,23 @@ MAX_OPTIONS = 64
 MAX_CHARACTERS = 1_000_000
 
 
+def check_characters(text: str, name: str) -> None:
+    """Raise `ValueError` for a lone surrogate, which no tokenizer takes and no UTF-8 file holds."""
+    try:
+        text.isascii() or text.encode()
+    except UnicodeEncodeError as error:
+        near = text[max(0, error.start - 20) : error.start + 1]
+        raise ValueError(f"{name} holds only half of a character, a lone surrogate, at the end of {near!a}") from None
+
+
+def whole_characters(text: str) -> str:
+    """Join surrogate pairs, and replace a lone surrogate by U+FFFD. For text that is only passed on or shown."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 @dataclass(frozen=True)
 class Question:
-    """A multiple-choice question. Making an invalid one raises `ValueError`, to which readers add file and row."""
+    """A multiple-choice question. Making an invalid one raises `ValueError`, to which parsers add file and row."""
 
     id: str
     context: str
@@ -34,7 +48,9 @@ class Question:
             raise ValueError(f"label {self.label} is out of range: with {count} options it must be 0 to {count - 1}")
         if len(self.option_evidence) not in (0, count):
             raise ValueError(f"option_evidence has {len(self.option_evidence)} entries for {count} options")
-        size = sum(map(len, (self.context, self.question, *self.options, *self.all_evidence)))
+        texts = (self.context, self.question, *self.options, *self.all_evidence)
+        check_characters("".join((str(self.id), *texts)), "the question")
+        size = sum(map(len, texts))
         if size > MAX_CHARACTERS:
             raise ValueError(f"the question has {size:,} characters, and the limit is {MAX_CHARACTERS:,}")
 
@@ -47,7 +63,7 @@ class Question:
         return replace(self, evidence=(), option_evidence=())
 
     def to_json(self) -> dict[str, Any]:
-        """The shape that `mcreason data show` prints."""
+        """The object that `mcreason data show` prints."""
         row: dict[str, Any] = {
             "id": self.id,
             "context": self.context,

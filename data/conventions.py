@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from mcreason.common.errors import UserError
+from mcreason.data.columns.drafts import FEW
 from mcreason.data.columns.labels import LabelColumn
 from mcreason.data.config import Columns
 from mcreason.data.formats.tables import NoHeader
@@ -22,7 +23,7 @@ def _share_prefixes(parsers: list[FileParser]) -> list[FileParser]:
         schemas[tuple(parser.first()[1].roles.options[:1])].append(parser)
     changed = {}
     for alike in schemas.values():
-        short = [each for each in alike if each.opening.prefixed and each.opening.count <= 2]
+        short = [each for each in alike if each.opening.prefixed and each.opening.count <= FEW]
         openings = [each.opening for each in alike] if short else []
         count, prefixed = sum(each.count for each in openings), sum(each.prefixed for each in openings)
         for parser in short:

@@ -53,6 +53,8 @@ class FileParser:
     """With a data set's schema, nothing is guessed."""
     warned: set[str] = field(default_factory=set)
     """The subjects that have had their warning, which the files of a folder share."""
+    from_python: bool = False
+    """The rows are a program's, which gets a list of options back as it sent it."""
     agreed_opening: Opening | None = None
     agreed_labels: dict[str, LabelColumn] | None = None
     """What the files that are read together show, in place of what this one does alone."""
@@ -157,7 +159,11 @@ class FileParser:
             raise UserError(f"{self.name} holds no questions.")
         self._schema = schema = self.declared or schema_of(first)
         drafter = Drafter(
-            schema, self.config, self._warn if warn else lambda *_: None, lambda: self.agreed_opening or self.opening
+            schema,
+            self.config,
+            self._warn if warn else lambda *_: None,
+            lambda: self.agreed_opening or self.opening,
+            self.from_python,
         )
         for number, row in enumerate(chain([first], rows), start=1):
             with at(row.place):
@@ -204,4 +210,4 @@ def questions_from(
         return (row_of(f"row {number}", as_json(row), "record") for number, row in enumerate(held, start=1))
 
     held = list(rows)
-    return FileParser("the questions", numbered, config).questions(mend) if held else iter(())
+    return FileParser("the questions", numbered, config, from_python=True).questions(mend) if held else iter(())

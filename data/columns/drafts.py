@@ -21,6 +21,8 @@ Fields = dict[str, Any]
 
 NEARLY_ALL = 0.9
 """The share of a file's questions that must have prefixes for the rest to count as slips."""
+FEW = 2
+"""So few questions do not show that `A.` is a prefix."""
 
 _PROSE = re.compile(r"(?:\S+\s+){7}|(?:\S+\s+){2,6}\S*[.?!]$|[^\x00-\u2e7f]{20}")
 _UNNAMED = re.compile(r"column \d+|unnamed: \d+")
@@ -45,13 +47,19 @@ class Opening:
 
 
 class Drafter:
-    """For one pass over one file. A bad row raises `ValueError`, to which the reader adds the file and the place."""
+    """For one pass over one file. A bad row raises `ValueError`, to which the parser adds the file and the place."""
 
     def __init__(
-        self, schema: Schema, config: FileConfig, warn: Callable[..., None], opening: Callable[[], Opening]
+        self,
+        schema: Schema,
+        config: FileConfig,
+        warn: Callable[..., None],
+        opening: Callable[[], Opening],
+        from_python: bool = False,
     ) -> None:
         """`warn` takes a place, a subject, which gets one warning, and the words."""
         self.schema, self.config, self._warn, self._opening = schema, config, warn, opening
+        self._from_python = from_python
         self._roles = lru_cache(maxsize=64)(lambda keys: find_roles(keys, config.columns, schema))
         self._passage, self._bar_count = "", 0
         self._no_answers: set[str] = set()
@@ -156,6 +164,13 @@ class Drafter:
         else:
             found = options.from_columns({key: fields[key] for key in roles.options})
         prefixes = self.config.prefixes
+        if self._from_python and prefixes != "remove" and not roles.distractors:
+            sent = fields[roles.options[0]] if len(roles.options) == 1 else None
+            if isinstance(sent, list) and not any(isinstance(item, list | dict) for item in sent):
+                labels = [fields[key] for key in roles.label if self.config.labels != "ignore"]
+                return options.keyed_by_prefixes(found, labels) if prefixes == "auto" else found
+            if not isinstance(sent, str) and options.may_be_initials(found) and self._opening().count <= FEW:
+                prefixes = "keep"
         if prefixes != "keep" and len(found.texts) > 1 and not roles.distractors and options.has_prefixes(found):
             if prefixes == "auto" and self.schema.as_written and not self.schema.is_loose:
                 cause = "the options start with their letters or numbers, which stay in a file of this schema"

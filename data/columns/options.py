@@ -131,13 +131,30 @@ def without_prefixes(options: Options, sure: bool) -> Options:
     marks, texts = zip(*filter(None, map(prefix_of, options.texts)), strict=True)
     if options.keys or options.columns or marks[0].isdigit():
         return replace(options, texts=texts)
+    if not sure:
+        _refuse_shuffled_initials(options, marks)
+    return _keyed(list(marks), list(texts), options.marked)
+
+
+def keyed_by_prefixes(options: Options, labels: list[Any]) -> Options:
+    """Leave the texts and their order alone, but let the label `B` name the option that starts with `(B)`."""
+    if len(options.texts) < 2 or not has_prefixes(options):
+        return options
+    marks = tuple(mark for mark, _ in filter(None, map(prefix_of, options.texts)))
+    if marks[0].isdigit():
+        return options
+    if any(str(label).strip(" ().").upper() in marks for label in labels):
+        _refuse_shuffled_initials(options, marks)
+    return replace(options, keys=marks)
+
+
+def _refuse_shuffled_initials(options: Options, marks: tuple[str, ...]) -> None:
     initials = all(option.lstrip()[1] == "." for option in options.texts)
-    if initials and not sure and list(marks) != sorted(marks) and (marks[0] != "A" or len(marks) < 4):
+    if initials and list(marks) != sorted(marks) and (marks[0] != "A" or len(marks) < 4):
         raise ValueError(
             f"the options start with {', '.join(marks)}, which may be their letters out of order or part of their "
             "texts. Set data.prefixes=remove or data.prefixes=keep"
         )
-    return _keyed(list(marks), list(texts), options.marked)
 
 
 def _numbers(first: int, count: int) -> list[str]:

@@ -37,7 +37,7 @@ def labels_of(given, **settings):
         (rows(["A"], LETTERS) + rows(["C"]), [0, 2]),
         (rows([2], {"1": "x", "2": "y", "3": "z"}), [1]),
         (rows(["G"], {"F": "x", "G": "y"}), [1]),
-        (rows([0], ["(B) y", "(A) x"]), [1]),
+        (rows([0], "(B) y\n(A) x"), [1]),
         ([row | {"label": 2} for row in rows(["green"])], [1]),
     ],
 )

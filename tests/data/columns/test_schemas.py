@@ -46,9 +46,12 @@ def test_a_schema_reads_the_same_in_every_format(read, caplog, schema):
     for name, save in FORMATS.items():
         assert read(save(rows)) == RAGGED, name
         assert not caplog.records, name
-    assert list(questions_from(iter(rows))) == RAGGED
-    assert list(questions_from(frame(rows).to_dict("records"))) == RAGGED
-    assert list(questions_from(iter(rows), FileConfig(labels="ignore"))) == [replace(q, label=None) for q in RAGGED]
+    config = FileConfig(prefixes="remove" if schema in ("AGIEval", "AQuA") or "prefixes" in schema else "auto")
+    assert list(questions_from(iter(rows), config)) == RAGGED
+    assert list(questions_from(frame(rows).to_dict("records"), config)) == RAGGED
+    assert list(questions_from(iter(rows), replace(config, labels="ignore"))) == [
+        replace(q, label=None) for q in RAGGED
+    ]
 
 
 def bare(q):
