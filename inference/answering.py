@@ -148,7 +148,7 @@ class Answerer(ReaderAnswerer):
     """A saved model. `head` names the class of its head, if that is from outside mcreason."""
 
     def __init__(self, folder: Path, group: Group, *, precision: str = "auto", head: Any = None) -> None:
-        super().__init__(saved.load_reader(folder, head), group, precision)
+        super().__init__(saved.load_reader(folder, head, skeleton=group.device.type == "cpu"), group, precision)
         self.folder = folder
         self.temperature = saved.read_manifest(folder)["temperature"]
         self.sources = model_sources(folder, group)

@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.sources import Source
-from mcreason.inference.models import FoundModel, LoadOptions
+from mcreason.inference.abstention import Threshold
+from mcreason.inference.models import FoundModel, LoadOptions, scoring_of, threshold_of
 
 if TYPE_CHECKING:
     from mcreason.common.process_group import Group
@@ -40,6 +42,7 @@ class AnswerJob:
             first = next(entry.place for entry in source.entries() if entry.question.label is None)
             log.warning("%s: skipping %d without a label, the first at %s", source.title, self.unlabelled, first)
         self.models = [FoundModel(name, options) for name in models]
+        self._threshold: Threshold | None = None
 
     @property
     def inputs(self) -> list[str | Path]:
@@ -47,19 +50,37 @@ class AnswerJob:
 
     @property
     def scoring(self) -> str | None:
-        """How the models score an option, in words, if any of them had no training."""
-        if len(self.models) == 1 or not any(model.scoring for model in self.models):
-            return self.models[0].scoring
-        return "; ".join(f"{model.name} by {model.scoring or 'its trained head'}" for model in self.models)
+        return scoring_of(self.models)
 
     def questions(self, mend: bool = True) -> Iterator[Question]:
         return (each for each in replace(self.source, mend=mend) if each.label is not None or not self.labelled)
+
+    @property
+    def abstains(self) -> bool:
+        return self.models[0].options.target_accuracy is not None
+
+    def find_threshold(self, group: "Group", evidence: str = "own") -> Threshold | None:
+        """Return the one for the target accuracy, if there is a target. It is found once."""
+        from mcreason.inference.answering import averaged
+
+        if self.abstains and evidence != "own" and self.models[0].options.held_out is None:
+            raise UserError("the model's held-out answers read their own evidence: give --held-out FILE too")
+        self._threshold = self._threshold or threshold_of(
+            self.models,
+            lambda held_out: averaged([model.open(group).answer(held_out, evidence) for model in self.models]),
+        )
+        return self._threshold
 
     def answers(self, group: "Group", evidence: str = "own") -> Iterator["Answer"]:
         """The mean of the models' answers. No weights load until the first is drawn."""
         from mcreason.inference.answering import averaged
 
-        yield from averaged([self.answers_of(model, group, evidence) for model in self.models])
+        threshold, answered = self.find_threshold(group, evidence), 0
+        for answer in averaged([self.answers_of(model, group, evidence) for model in self.models]):
+            yield (answer := answer.judged(threshold))
+            answered += not answer.abstained
+        if threshold:
+            log.info("%d of %d questions are answered, and the others marked as abstained", answered, self.count)
 
     def answers_of(self, model: FoundModel, group: "Group", evidence: str = "own") -> Iterator["Answer"]:
         return model.open(group).answer(self.questions(model.mend), evidence)

@@ -23,6 +23,7 @@ from mcreason.inference.locate import is_checkpoint
 from mcreason.modeling.backbones import adapters
 from mcreason.modeling.backbones.backbone import HEAD_WEIGHTS, Backbone
 from mcreason.modeling.backbones.pretrained import BUILDING
+from mcreason.modeling.backbones.skeleton import for_answering
 from mcreason.modeling.config import MANIFEST as MANIFEST
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.heads.base import Head
@@ -100,8 +101,11 @@ class _NoRandomInit(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
-def load_reader(folder: Path, head: type[Head] | str | None = None) -> Reader:
-    """A model with an outside head loads only if the caller names its class, since importing that runs its code."""
+def load_reader(folder: Path, head: type[Head] | str | None = None, *, skeleton: bool = False) -> Reader:
+    """A model with an outside head loads only if the caller names its class, since importing that runs its code.
+
+    With `skeleton` it loads sooner, and may serve only to answer on a CPU.
+    """
     checkpoint = CheckpointModel(folder) if is_checkpoint(folder) else None
     weights = {} if checkpoint else read_weights(folder)
     try:
@@ -116,7 +120,9 @@ def load_reader(folder: Path, head: type[Head] | str | None = None) -> Reader:
     if checkpoint:
         weights, location = checkpoint.weights(config), checkpoint.backbone_files()
     with BUILDING, _NoRandomInit():  # a head may draw for itself, from the numbers that a run in another thread uses
-        reader = Reader(config, Backbone.open(config, location), pretrained=False, head=kind, with_adapters=False)
+        backbone = Backbone.open(config, location)
+        backbone = for_answering(backbone, config) if skeleton else backbone
+        reader = Reader(config, backbone, pretrained=False, head=kind, with_adapters=False)
     fill(reader, weights, folder)
     return reader.eval()
 

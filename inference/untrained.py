@@ -14,6 +14,7 @@ from mcreason.inference.prompts import BY_ENTAILMENT, Prompted, Prompter, Prompt
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.backbones.families import family_of
 from mcreason.modeling.backbones.pretrained import BUILDING, loading
+from mcreason.modeling.backbones.skeleton import for_answering
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.evidence.evidence_sources import given
 from mcreason.modeling.reader import Reader
@@ -31,8 +32,10 @@ class EntailmentAnswerer(ReaderAnswerer):
             architecture = AutoConfig.from_pretrained(name, trust_remote_code=False)
         length = min(NLI_LENGTH, family_of(architecture).max_length(architecture) or NLI_LENGTH)
         config = ModelConfig(name, head="plain", entailment=True, evidence_position="first", max_length=length)
+        backbone = Backbone.open(config)
+        backbone = for_answering(backbone, config) if group.device.type == "cpu" else backbone
         with BUILDING:
-            reader = Reader(config, Backbone.open(config), pretrained=True)
+            reader = Reader(config, backbone, pretrained=True)
         super().__init__(reader, group, precision)
         self.sources = {"given": given}
 

@@ -7,10 +7,11 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers.activations import ACT2FN
 
 from mcreason.common.errors import UserError
 from mcreason.inference.stock_head import Scorer
+from mcreason.modeling.backbones.backbone import Backbone
+from mcreason.modeling.heads.entailment import ACTIVATIONS
 from mcreason.modeling.reader import Reader
 
 
@@ -20,10 +21,11 @@ class _MultipleChoice(nn.Module):
     def __init__(self, reader: Reader, scorer: Scorer) -> None:
         super().__init__()
         self.family = reader.backbone.family
-        self.backbone = reader.backbone.build(None).model  # the reader's own may be a skeleton
+        stock = Backbone(reader.backbone.architecture, reader.backbone.tokenizer)  # the reader's may be a skeleton
+        self.backbone = stock.build(None).model
         self.backbone.load_state_dict(reader.encoder.model.state_dict(), assign=True)
         self.weight, self.bias, self.output = map(nn.Parameter, (scorer.weight, scorer.bias, scorer.output))
-        self.activation = ACT2FN[scorer.activation]
+        self.activation = ACTIVATIONS[scorer.activation]()
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None

@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from transformers.activations import ACT2FN
 
 from mcreason.modeling.inputs.batch import Batch
 
+ACTIVATIONS = {"gelu": nn.GELU, "tanh": nn.Tanh}
 GATE_SCALE = 10.0
 """AdamW moves a parameter by about the learning rate at each step, so a bare gate would stay shut for a whole run."""
 
@@ -16,7 +16,7 @@ class Entailment(nn.Module):
     def __init__(self, width: int, activation: str, dropout: float) -> None:
         super().__init__()
         self.dense = nn.Linear(width, width)
-        self.activation = ACT2FN[activation]
+        self.activation = ACTIVATIONS[activation]()
         self.dropout = nn.Dropout(dropout)
         self.logit = nn.Linear(width, 1, bias=False)
 

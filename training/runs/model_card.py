@@ -8,6 +8,7 @@ import yaml
 from mcreason import __version__
 from mcreason.common.files import atomic_write, read_json
 from mcreason.common.markdown import markdown_table, markdown_text
+from mcreason.inference.lineage import lineage
 from mcreason.inference.scoring import span, table_rows, tie_note
 from mcreason.modeling.config import MANIFEST
 from mcreason.modeling.heads.registry import head_class
@@ -26,13 +27,12 @@ def write_card(folder: Path, recipe: Recipe, scores: dict[str, dict[str, Any]]) 
     settings = {key: without_folders(value) for key, value in used.items() if key not in _NOT_OF_THE_MODEL}
     backbone = settings["model.backbone"]
     front = {"library_name": "mcreason", "pipeline_tag": "multiple-choice", "language": ["en"]}
-    if backbone == recipe.model.backbone and not Path(backbone).exists():
-        front["base_model"] = backbone
+    base = lineage(recipe.model.backbone) if recipe.model.pretrained else {}
     evidence = f", with {' and '.join(recipe.evidence.sources)} evidence" if recipe.evidence.sources else ""
     credits = record_credits(run, recipe)
     changed = {key: value for key, value in settings.items() if value != DEFAULTS[key] or key == "model.backbone"}
     blocks = [
-        f"---\n{yaml.safe_dump(front)}---",
+        f"---\n{yaml.safe_dump(front | base)}---",
         f"# {markdown_text(head_class(recipe.model).title)} on {markdown_text(backbone)}",
         f"It answers multiple-choice questions, and was trained with mcreason {__version__}{evidence}.",
         "```sh\nmcreason predict MODEL questions.csv   # MODEL is this folder, or its name on the Hub\n```",

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.activations import ACT2FN
 
 from mcreason.modeling.backbones.families.deberta import Disentangled
 from mcreason.modeling.kernels.dropout import dropout
@@ -66,6 +65,8 @@ class DebertaV2(Disentangled):
 
 
 def _add_convolved(layer: Any, convolved: Tensor, hidden: Tensor) -> Tensor:
+    from transformers.activations import ACT2FN  # slow to import, and most models have no convolution
+
     return layer.LayerNorm(hidden + ACT2FN[layer.conv_act](dropout(convolved, layer.dropout)))
 
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
-from transformers import AttentionInterface
 
 from mcreason.modeling.kernels.sdpa_attention import without_cudnn
 
@@ -166,13 +165,13 @@ def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, 
     return options["attend"](module.layer_idx, qkv)[None], None
 
 
-AttentionInterface.register(_ATTENTION, _attention)
-
-
 class Decoder(Transformer):
     """Llama and its like run their own forward pass, whose attention function calls `attend`."""
 
     def __init__(self, model: Any) -> None:
+        from transformers import AttentionInterface  # slow to import, and a reader alone does not need it
+
+        AttentionInterface.register(_ATTENTION, _attention)
         super().__init__(model)
         self.attention_dropout = model.config.attention_dropout
         self._checkpointing = False
