@@ -175,7 +175,8 @@ def _remove(path: Path) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     with atomic_write(path) as aside:
-        aside.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        # A lone surrogate, as in a file name that is not UTF-8, becomes JSON's own escape for it.
+        aside.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from mcreason.data.columns.nesting import single_rows
 from mcreason.data.columns.options import has_prefixes
 from mcreason.data.columns.rows import BadRow, Row, at, row_of
 from mcreason.data.columns.schemas import Schema, schema_of
-from mcreason.data.columns.values import as_json, shown
+from mcreason.data.columns.values import as_json, shown, writable
 from mcreason.data.config import ABSENT, FileConfig
 
 MAX_WARNINGS = 10
@@ -80,7 +80,7 @@ class FileParser:
                     question = self._without_entities(question, schema, row.place)
                 meaning = next(iter(decision.meanings.values()), [self.config.labels])[0]
                 keys = answer.options.named_as("text" if roles.distractors else meaning)
-                yield Entry(question, row.place, row.cells or row.fields, keys, roles.rest)
+                yield Entry(question, row.place, writable(row.cells or row.fields), keys, writable(roles.rest))
 
     def first(self) -> tuple[Schema, Draft]:
         with self.naming_file():

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write, cache_folder
-from mcreason.common.question import Question
+from mcreason.common.question import Question, whole_characters
 from mcreason.data.config import FileConfig
 from mcreason.data.datasets import everyday
 from mcreason.data.datasets.download import catalog_entry, resolve
@@ -119,7 +119,7 @@ def _joined(files: list[tuple[str, Iterator[Entry]]]) -> Iterator[Entry]:
     """An id that is only a row's number, or that an earlier file has, gets its file's name in front."""
     earlier: set[str] = set()
     for name, entries in files:
-        short, own = Path(name).name, set()
+        short, own = whole_characters(Path(name).name), set()
         for number, entry in enumerate(entries, start=1):
             question = entry.question
             id_ = f"{short}:{number}" if question.id == str(number) else question.id

@@ -14,7 +14,7 @@ from mcreason.data.columns.options import Options
 from mcreason.data.columns.roles import Roles, find_roles
 from mcreason.data.columns.rows import Row
 from mcreason.data.columns.schemas import Schema
-from mcreason.data.columns.values import MAX_GROUPS, groups, is_empty, lower_keys, shown, text, unpacked
+from mcreason.data.columns.values import MAX_GROUPS, groups, is_empty, lower_keys, shown, text, unpacked, writable
 from mcreason.data.config import ABSENT, FileConfig
 
 Fields = dict[str, Any]
@@ -92,7 +92,7 @@ class Drafter:
             options=found.texts,
             evidence=self._evidence(fields[roles.evidence[0]] if roles.evidence else []),
             option_evidence=self._option_evidence(fields.get("option_evidence"), found),
-            fields={key: values for key, value in (rest | unused_ids).items() if (values := groups(value))},
+            fields={writable(key): values for key, value in (rest | unused_ids).items() if (values := groups(value))},
         )
         for key, value in rest.items():
             self._check_unread(key, value, question, found, bool(labels) or bool(found.marked))

@@ -12,6 +12,8 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
+from mcreason.common.question import check_characters, whole_characters
+
 _LITERAL_PART = re.compile(
     r"""(?P<item>'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|\d[\d.]*+)(?P<gap>\s++(?=['"\d-]))?"""
     r"|\barray(?=\()|,\s*+dtype=[^)]{1,20}"
@@ -64,6 +66,17 @@ def as_json(value: Any, depth: int = 0) -> Any:
     return None if type(value).__name__ in ("NAType", "NaTType") else value
 
 
+def writable(value: Any, depth: int = 0) -> Any:
+    """With U+FFFD for each lone surrogate. Outside the question, one is no reason to refuse a row."""
+    if type(value) is str:
+        return whole_characters(value)
+    if isinstance(value, dict) and depth < _MAX_DEPTH:
+        return {writable(key): writable(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, list) and depth < _MAX_DEPTH:
+        return [writable(inner, depth + 1) for inner in value]
+    return value
+
+
 def shown(value: Any) -> str:
     return value.what if isinstance(value, Unreadable) else reprlib.repr(value)
 
@@ -77,10 +90,10 @@ def is_empty(value: Any) -> bool:
 
 def text(value: Any, name: str) -> str:
     if isinstance(value, str):
-        try:
-            value.isascii() or value.encode()
-        except UnicodeEncodeError:
-            raise ValueError(f"{name} holds an escape that is only half of a character") from None
+        if not value.isascii():
+            with suppress(UnicodeDecodeError):  # a workbook or a list in a cell may spell an emoji as its two halves
+                value = value.encode("utf-16", "surrogatepass").decode("utf-16")
+            check_characters(value, name)
         return value
     if is_empty(value):
         return ""
@@ -139,7 +152,7 @@ def groups(value: Any) -> tuple[str, ...]:
     if isinstance(value, dict):
         flags = all(flag is None or isinstance(flag, bool) for flag in value.values())
         value = [name for name, flag in value.items() if flag] if flags else []
-    items = value if isinstance(value, list) else [value]
+    items = writable(value if isinstance(value, list) else [value])
     try:
         texts = [str(item).lower() if isinstance(item, bool) else text(item, "a field").strip() for item in items]
     except ValueError:

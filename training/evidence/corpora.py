@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from mcreason.common.errors import UserError
+from mcreason.common.question import check_characters
 from mcreason.data.columns.rows import BadRow, Line
 from mcreason.data.formats.detection import read_lines
 from mcreason.data.formats.tables import Cells, best_delimiter, csv_cells, first_rows
@@ -63,6 +64,10 @@ def read_explanations(path: Path, max_repeats: int = 5) -> dict[str, str]:
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             expected = '{"id": ..., "explanation": {"open-ended": TEXT}} or {"id": ..., "explanation": TEXT}'
             raise _error(path, row, f"expected {expected} ({type(error).__name__}: {error})") from error
+        try:
+            check_characters(text, "the explanation")
+        except ValueError as error:
+            raise _error(path, row, error) from error
         if explanations.setdefault(key, text) != text:
             raise _error(path, row, f"question {key!r} already has another explanation")
     wording = {key: text.lower().strip(" .!") for key, text in explanations.items()}

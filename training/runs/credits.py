@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from mcreason.common.errors import DamagedFile
 from mcreason.common.files import read_versioned, write_json
+from mcreason.common.question import whole_characters
 from mcreason.data.datasets.catalog import DATA_SETS
 from mcreason.data.sources import GENERATED, Source
 from mcreason.training.config.loading import flatten, to_tree
@@ -63,7 +64,7 @@ def without_folders(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(without_folders, value))
     if isinstance(value, str) and (value.startswith(("~", "/")) or os.path.exists(value) or glob.has_magic(value)):
-        return Path(value).name
+        return whole_characters(Path(value).name)
     return value
 
 
