@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from mcreason.common.checksums import CHECKSUMS
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import read_json
+from mcreason.common.hub import gated_message
 from mcreason.modeling.config import MANIFEST
 
 TRIALS = "trials.jsonl"
@@ -160,6 +161,8 @@ def _pretrained_snapshot(match: re.Match[str]) -> Path:
 
 
 def _not_on_hub(match: re.Match[str], file: str, error: Exception) -> UserError:
+    if gated := gated_message(error, match["repository"]):
+        return UserError(gated)
     cause = (str(error).strip() or repr(error)).splitlines()[0]
     return UserError(
         f"there is no model at {match['repository']}: it is not a folder, and the Hub gave no {file} for it ({cause})"

@@ -10,9 +10,10 @@ from support import shell
 TRY_EACH = """
 from mcreason.common.errors import UserError
 from mcreason.data.formats.arrow import open_hub
+from mcreason.inference.locate import find_model, locate
 from mcreason.modeling.backbones import pretrained
 
-calls = [(each, "owner/gated@v1") for each in (pretrained.resolve_commit, pretrained.fetch_weights)]
+calls = [(each, "owner/gated@v1") for each in (locate, find_model, pretrained.resolve_commit, pretrained.fetch_weights)]
 for call, name in [*calls, (open_hub, "hf:owner/gated:train")]:
     try:
         call(name)
@@ -44,5 +45,5 @@ def test_a_gated_model_or_data_set_says_how_to_log_in(tmp_path):
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0"}
         lines = shell(sys.executable, "-c", TRY_EACH, **hub, no_proxy="127.0.0.1").stdout.splitlines()
         server.shutdown()
-    assert len(lines) == 3 and all("owner/gated is gated" in line and "hf auth login" in line for line in lines), lines
+    assert len(lines) == 5 and all("owner/gated is gated" in line and "hf auth login" in line for line in lines), lines
     assert "huggingface.co/datasets/owner/gated," in lines[-1]
