@@ -1,16 +1,10 @@
 """What a release stored must open in every later one. Never edit the `.json` files here to make this pass."""
 
-import hashlib
 import json
-import sqlite3
-import zlib
-from contextlib import closing
 from pathlib import Path
 
-import numpy as np
 import pytest
 from pinned import lay_out
-from safetensors.numpy import save_file
 
 from mcreason.data.datasets import everyday
 from support import command, json_lines, steps, write_questions
