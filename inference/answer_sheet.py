@@ -45,6 +45,7 @@ class AnswerSheet:
             added.append("is_right")
         if self.scoring:
             added.append("scoring")
+        added.append("cut")
         taken, names, number = {name.strip().lower() for name in self.columns}, added, 1
         while taken.intersection(names):
             number += 1
@@ -62,7 +63,7 @@ class AnswerSheet:
                 cells.append(None if label is None else _mark(credit(answer.probabilities, label)))
             if self.scoring:
                 cells.append(self.scoring)
-            yield cells
+            yield [*cells, ", ".join(answer.cut) or None]
 
 
 def _mark(share: float) -> bool | str:
@@ -70,7 +71,7 @@ def _mark(share: float) -> bool | str:
 
 
 def _excess(rows: int, columns: int, cells: dict[str, Any]) -> str | None:
-    if rows > MAX_ROWS or columns > MAX_COLUMNS - 5:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS - 6:
         return f"{MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns"
     for name, value in cells.items():
         if isinstance(text := _cell(value), str) and len(_escaped(text)) > MAX_CELL_CHARACTERS:

@@ -83,6 +83,8 @@ class BaseAnswerer(ABC):
         """One answer for each question, in their order. Each reads its `own` evidence, `none`, or an `other` one's."""
         count = cut = informed = 0
         sources = {} if evidence == "none" else self.sources
+        if evidence != "none" and "given" not in sources:
+            questions = _noting_unread_evidence(questions)
         for chunk in _chunks_of_several(each.question for each in add_evidence(questions, sources)):
             informed += sum(bool(question.all_evidence) for question in chunk)
             read = mismatched(chunk) if evidence == "other" else chunk
@@ -95,6 +97,17 @@ class BaseAnswerer(ABC):
             log.warning("The model was trained with evidence (%s), and no question had any", ", ".join(sources))
         if cut:
             log.info("%d of %d questions were cut to the model's %d tokens", cut, count, self.max_length)
+
+
+def _noting_unread_evidence(questions: Iterable[Question]) -> Iterator[Question]:
+    remaining = iter(questions)
+    for question in remaining:
+        yield question
+        if question.all_evidence:
+            log.warning(
+                "The questions have evidence, which this model does not read: its evidence.sources lack `given`"
+            )
+            yield from remaining
 
 
 def _chunks_of_several(questions: Iterable[Question]) -> Iterator[list[Question]]:

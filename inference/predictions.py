@@ -47,7 +47,7 @@ def write_answers(job: "AnswerJob", answers: Iterable["Answer"], file: TextIO, f
     if form == "jsonl":
         for each in answers:
             row = {"id": each.question.id, "prediction": each.prediction, "probabilities": each.probabilities}
-            print(json.dumps(row | scoring), file=file, flush=True)
+            print(json.dumps(row | {"cut": list(each.cut)} | scoring), file=file, flush=True)
     elif form == "xlsx":
         write_workbook(file.buffer, _sheet(job, workbook=True).rows(answers))
     elif keep_columns:
@@ -73,7 +73,7 @@ def _sheet(job: "AnswerJob", workbook: bool) -> "AnswerSheet":
 
 
 def _csv_rows(answers: Iterable["Answer"], width: int, last: dict[str, str]) -> Iterator[Sequence[object]]:
-    yield "id", "prediction", "answer", *(f"probability_{index}" for index in range(width)), *last
+    yield "id", "prediction", "answer", *(f"probability_{index}" for index in range(width)), *last, "cut"
     for each in answers:
         text, unused = each.question.options[each.prediction], [""] * (width - len(each.probabilities))
-        yield each.question.id, each.prediction, text, *each.probabilities, *unused, *last.values()
+        yield each.question.id, each.prediction, text, *each.probabilities, *unused, *last.values(), ", ".join(each.cut)

@@ -52,11 +52,12 @@ def report(answers: Iterable["Answer"], fields: Sequence[str], seen: Sequence[bo
 
     `seen` marks the questions that overlap the training data. The others are also scored alone, if there are any.
     """
-    outcomes = []
+    outcomes, cut_count = [], 0
     groups: dict[str, dict[str, list[Graded]]] = {field: {} for field in fields}
     for answer in answers:
         assert answer.question.label is not None
         outcomes.append(grade(answer.probabilities, answer.question.label))
+        cut_count += bool(answer.cut)
         for field, members in groups.items():
             for value in dict.fromkeys(answer.question.fields.get(field) or [NO_VALUE]):
                 members.setdefault(value, []).append(outcomes[-1])
@@ -64,7 +65,7 @@ def report(answers: Iterable["Answer"], fields: Sequence[str], seen: Sequence[bo
         field: {value: _scores(members[value]) for value in sorted(members, key=lambda each: -len(members[each]))}
         for field, members in groups.items()
     }
-    result = _scores(outcomes) | ({"by": by} if by else {})
+    result = _scores(outcomes) | {"cut_count": cut_count} | ({"by": by} if by else {})
     if seen is not None:
         unseen = [outcome for outcome, overlaps in zip(outcomes, seen, strict=True) if not overlaps]
         result |= {"seen_count": sum(seen), "unseen": _scores(unseen) if unseen else None}

@@ -1,6 +1,7 @@
 """What `mcreason data check` reports about a file."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +13,20 @@ from mcreason.data.sources import Source
 from mcreason.data.twins import twin_groups
 from mcreason.modeling.inputs.features import PARTS, Featurizer
 from mcreason.training.config.recipe import Recipe
+from mcreason.training.finetune.choice import supported_settings
 
 EXAMPLES = 5
 
 Report = dict[str, Any]
+
+
+def choose_inputs(recipe: Recipe, auto: set[str]) -> dict[str, Any]:
+    """Choose as `train` does, as far as cutting depends on it. The backbones that `auto` picks all tokenize alike."""
+    chosen: dict[str, Any] = {"evidence.sources": ["given"]} if "evidence.sources" in auto else {}
+    if "model.backbone" not in auto and any(key.startswith("model.") for key in auto):
+        with suppress(UserError):  # the report says what is wrong with the backbone
+            chosen |= {key: value for key, value in supported_settings(recipe.model, auto)[0].items() if key in auto}
+    return chosen
 
 
 def check(source: Source, recipe: Recipe, against: Source | None = None) -> Report:
@@ -103,6 +114,7 @@ def _cuts(source: Source, recipe: Recipe) -> Report:
         featurizer: Featurizer = Backbone.open(recipe.model).featurizer(recipe.model)
     except UserError as error:
         return report | {"error": str(error)}
+    featurizer.cutting = recipe.train.cutting
     counts: Counter[str] = Counter()
     questions = replace(source, evidence="given" in recipe.evidence.sources)
     for question in tqdm(questions, desc="Counting tokens", unit=" questions", delay=3, mininterval=1, leave=False):

@@ -1,31 +1,66 @@
 """From `train`'s arguments to the recipe that it trains. Whatever can be refused before torch loads is refused here."""
 
+import logging
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mcreason.common.errors import UserError
 from mcreason.data import splits
+from mcreason.data.config import DataConfig
+from mcreason.data.datasets.download import catalog_entry
+from mcreason.data.file_set import generator_of
+from mcreason.data.formats.pipes import is_pipe
 from mcreason.data.outputs import check_output_folder
-from mcreason.training.config.loading import flatten, read_settings, shipped_name, to_tree
+from mcreason.data.sources import Source
+from mcreason.training.config.loading import flatten, to_tree
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.runs.credits import named_data, used_settings
+from mcreason.training.runs.evidence_settings import SOURCES
 from mcreason.training.runs.init_from import is_missing_path
 from mcreason.training.runs.names import SUMMARY
 from mcreason.training.runs.record import settings_in_force
-from mcreason.training.runs.resolve import recipe_path, resolve_recipe
+from mcreason.training.runs.resolve import resolve_recipe
 from mcreason.training.runs.trackers import check_installed
+
+log = logging.getLogger(__name__)
 
 
 def recipe_to_train(name: str, overrides: Mapping[str, Any], only: str | None = None) -> Recipe:
     """`only` names a generator to train alone."""
-    recipe = checked_recipe(name, overrides, only)
-    if shipped_name(read_settings(recipe_path(name))) != "finetune":
-        return recipe
-    from mcreason.training.finetune.choice import choose
+    checked_recipe(name, overrides, only)
+    return resolve_recipe(name, overrides, choose=None if only == "factual" else choose_auto)
 
-    given = flatten(overrides)
-    return resolve_recipe(name, choose(recipe, given) | given)
+
+def choose_auto(recipe: Recipe, auto: set[str]) -> dict[str, Any]:
+    """Return the values of the `auto` keys that depend on the data or the machine."""
+    chosen = {}
+    if SOURCES in auto and "given" not in recipe.evidence.sources and _has_evidence(recipe.data):
+        log.info("The questions have evidence, which the model will read. To train without it, set '%s=[]'.", SOURCES)
+        chosen[SOURCES] = ["given", *recipe.evidence.sources]
+    if others := auto - {SOURCES}:
+        from mcreason.training.finetune.choice import choose
+
+        chosen |= choose(recipe, others)
+    return chosen
+
+
+def choose_for_experiment(recipe: Recipe, auto: set[str]) -> dict[str, Any]:
+    """`choose_auto` for a search or a study, whose runs are scored on one dev set and not by folds."""
+    return choose_auto(recipe, auto - {"data.folds"})
+
+
+def _has_evidence(data: DataConfig) -> bool:
+    """Known data sets have none, and are not downloaded to find that out."""
+    with suppress(UserError):  # the run reports a bad file
+        for name in filter(None, (*data.train_names, data.dev, data.test)):
+            if not (generator_of(name) or catalog_entry(name) or is_pipe(name)):
+                source = Source(name, config=replace(data, labels="ignore"))
+                if any(question.all_evidence for question in source):
+                    return True
+    return False
 
 
 def checked_recipe(name: str, overrides: Mapping[str, Any], only: str | None = None) -> Recipe:

@@ -2,8 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from mcreason.common.errors import UserError
-from mcreason.common.files import clean_cache, writable_cache, write_json
+from mcreason.common.files import clean_cache, write_json
 from mcreason.common.question import Question
 from mcreason.data import splits
 from mcreason.data.datasets.submissions import write_submission
@@ -22,18 +22,19 @@ from mcreason.data.overlap import warn_of_overlap
 from mcreason.inference import saved, scoring
 from mcreason.inference.calibration import fit_temperature, tempered
 from mcreason.modeling.backbones.backbone import Backbone
-from mcreason.modeling.backbones.pretrained import BUILDING, fetch_weights, pinned
-from mcreason.modeling.inputs.features import Featurizer
+from mcreason.modeling.backbones.pretrained import BUILDING, pinned
+from mcreason.modeling.inputs.features import encoded_tokens
 from mcreason.modeling.kernels import scatter
 from mcreason.modeling.reader import Reader
 from mcreason.training import inputs
+from mcreason.training.checks import check_cache, checked_reader
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.distributed.cluster import DTYPES, Cluster
 from mcreason.training.distributed.machine import describe_machine
 from mcreason.training.evidence.effect import evidence_effect
 from mcreason.training.evidence.pipeline import EvidencePipeline
 from mcreason.training.feature_cache import FeatureSet
-from mcreason.training.finetune.folds import cross_validate
+from mcreason.training.finetune.folds import check_folds, cross_validate
 from mcreason.training.finetune.untrained import score_untrained
 from mcreason.training.loop.trainer import Trainer
 from mcreason.training.reader_task import EvidenceDropout, ReaderTask, predict, write_predictions
@@ -67,12 +68,8 @@ def _train(recipe: Recipe, cluster: Cluster, only: str | None = None) -> dict[st
     if summary := cluster.on_main(partial(_result, recipe)):
         log.info("The run in %s has already finished. To train again, set output=NEW_FOLDER.", recipe.output)
         return summary
-    writable_cache("features")
     cluster.on_main(clean_cache)
-    commits = cluster.on_main(partial(inputs.backbone_commits, recipe, only))
-    with pinned(commits):
-        run = TrainingRun(recipe, cluster, only)
-        run.folder.commits = commits
+    with checked_run(recipe, cluster, only) as run:
         try:
             cluster.on_main(run.folder.claim)
             if not only:
@@ -81,6 +78,17 @@ def _train(recipe: Recipe, cluster: Cluster, only: str | None = None) -> dict[st
             return {"stages": run.evidence.reports()}
         finally:
             run.folder.release()
+
+
+@contextmanager
+def checked_run(recipe: Recipe, cluster: Cluster, only: str | None = None) -> Iterator["TrainingRun"]:
+    """Yield the run with all its input checked. This is all that `--dry-run` does of it, besides `prepare`."""
+    check_cache()
+    commits = cluster.on_main(partial(inputs.backbone_commits, recipe, only))
+    with pinned(commits):
+        run = TrainingRun(recipe, cluster, only)
+        run.folder.commits = commits
+        yield run
 
 
 def _result(recipe: Recipe) -> dict[str, Any] | None:
@@ -108,8 +116,10 @@ class TrainingRun:
                 else None
             )
             self.backbone = Backbone.open(recipe.model)
-            if recipe.model.pretrained and not origin:
-                fetch_weights(recipe.model.backbone)
+            self.empty_reader = checked_reader(recipe, self.backbone, self.start, cluster)
+            self.featurizer = self.empty_reader.featurizer()
+            self.featurizer.cutting = recipe.train.cutting
+            check_folds(recipe)
         self.evidence = EvidencePipeline(recipe, self.sources, digests, cluster, only)
         self.folder.digests = self.evidence.digests | cluster.on_main(partial(inputs.backbone_digests, recipe, only))
         self.features: dict[str, FeatureSet] = {}
@@ -126,10 +136,10 @@ class TrainingRun:
         questions = {split: self.evidence.questions(split) for split in self.sources}
         overlap = cluster.on_main(partial(self.evidence.overlap, questions)) if recipe.evidence.sources else None
 
-        reader = self._reader()
         for split in questions:
-            self._prepare(split, questions[split], reader.featurizer())
-        summary = self._fit(reader, questions["train"])
+            self._log_features(split, self.prepare(split, questions[split]))
+        reader = self._reader()
+        summary = self._fit(reader, questions)
         summary |= self._assess(reader, questions, summary)
         summary |= {
             **report,
@@ -177,20 +187,31 @@ class TrainingRun:
             with suppress(UserError):
                 return StartingPoint(str(model)).fill(reader)
 
-    def _prepare(self, split: str, questions: Iterable[Question], featurizer: Featurizer) -> None:
-        self.features[split] = features = FeatureSet(questions, featurizer)
+    def prepare(self, split: str, questions: Iterable[Question], folder: Path | None = None) -> FeatureSet:
+        """Make and check a split's features. `folder` takes the cache's place."""
+        self.features[split] = features = FeatureSet(questions, self.featurizer, folder)
+        if self.recipe.model.layout == "shared":
+            encoder, largest = self.empty_reader.encoder, np.argsort(features.sizes)[-1:].tolist()
+            encoder.check_shared_length(encoded_tokens(features.take(largest)[0]))
+        return features
+
+    def _log_features(self, split: str, features: FeatureSet) -> None:
         cuts = ", ".join(f"the {part} of {count}" for part, count in features.cuts().items() if count)
         note = f"; model.max_length={self.recipe.model.max_length} cuts {cuts}" if cuts else ""
         log.info("%s: %d questions from %s%s", split, len(features), self.sources[split].title, note)
 
-    def _fit(self, reader: Reader, questions: Iterable[Question]) -> dict[str, Any]:
+    def _fit(self, reader: Reader, questions: dict[str, Iterable[Question]]) -> dict[str, Any]:
         settings, cluster, folder = self.recipe.train, self.cluster, self.folder.path
-        dropout = EvidenceDropout.of(settings, questions, reader.featurizer()) if self.recipe.evidence.sources else None
+        dropout = (
+            EvidenceDropout.of(settings, questions["train"], self.featurizer) if self.recipe.evidence.sources else None
+        )
         finish = partial(self._save, reader)
         task = ReaderTask(reader, self.features["train"], self.features.get("dev"), finish, dropout)
         trainer = Trainer(task, replace(settings, micro_batch_size=cluster.micro_batch_size), cluster)
         cluster.on_main(partial(record_credits, folder, self.recipe))
-        untrained = score_untrained(trainer, task, folder) if settings.eval_on_start else {}
+        untrained = {}
+        if settings.eval_on_start and "dev" in questions:
+            untrained = score_untrained(trainer, reader, questions["dev"], self.recipe)
         summary = trainer.run(folder, best_model.READER_FILES)
         summary["questions_per_second"] = summary.pop("examples_per_second")
         return summary | untrained
@@ -213,14 +234,19 @@ class TrainingRun:
     ) -> dict[str, Any]:
         """What is measured once, on the saved model."""
         model, budget = self.folder.path / best_model.MODEL, summary["micro_batch_tokens"]
-        weighs_evidence = bool(self.recipe.evidence.sources) and "dev" in questions
+        weighs_evidence = (
+            self.recipe.evidence.sources and "dev" in questions and 0 < self.recipe.train.evidence_dropout < 1
+        )
         if weighs_evidence or "test" in questions:
             self.cluster.wait_for(model)
             saved.fill(reader.eval(), saved.read_weights(model), model)
         figures = self._test(reader, budget) if "test" in questions else {}
+        if self.recipe.evidence.sources:
+            figures["evidence_effect"] = None
         if weighs_evidence:
+            bare = FeatureSet([question.without_evidence() for question in questions["dev"]], self.featurizer)
             with self.cluster.autocast():
-                effect = evidence_effect(reader, questions["dev"], summary["dev_accuracy"], self.cluster, budget)
+                effect = evidence_effect(reader, bare, summary["dev_accuracy"], self.cluster, budget)
             figures["evidence_effect"] = effect
         return figures
 

@@ -1,17 +1,18 @@
 # For your own questions: mcreason train finetune data.train=FILE
-# `train` chooses the backbone, its frozen layers, the learning rate, the batch, the epochs and what to hold out, for the
-# machine and the amount of data. Other commands, such as `search`, take the values below.
+# Each `auto` is chosen for the machine and the data, also in a copy of this file. See docs/finetuning.md.
 model:
-  backbone: cross-encoder/nli-deberta-v3-xsmall
-  head: plain
-  entailment: true
-  layout: shared
-  max_length: 512
+  backbone: auto
+  head: auto
+  entailment: auto
+  layout: auto
+  max_length: auto
+  frozen_layers: auto
 data:
-  dev_fraction: 0.2
+  dev_fraction: auto
+  folds: auto
 train:
-  global_batch_size: 8
-  epochs: 2
-  lr: 5e-5
+  global_batch_size: auto
+  epochs: auto
+  lr: auto
   eval_on_start: true
   keep_checkpoints: 1

@@ -17,7 +17,7 @@ def add_to(top: Any) -> None:
     parser = add_command(data, "check", check)
     add_file(parser)
     parser.add_argument("--against", metavar="FILE", help="count the questions and passages that this one has too")
-    parser.add_argument("--recipe", default="quickstart", help="whose tokenizer and length count; default quickstart")
+    parser.add_argument("--recipe", default="finetune", help="or run, whose length counts; finetune by default")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     add_command(data, "download", download).add_argument("name", metavar="NAME", help="such as logiqa")
 
@@ -37,7 +37,7 @@ def check(options: Namespace, results: TextIO) -> None:
     from mcreason.training.config.loading import parse_overrides
     from mcreason.training.runs.resolve import resolve_recipe
 
-    recipe = resolve_recipe(options.recipe, parse_overrides(options.overrides))
+    recipe = resolve_recipe(options.recipe, parse_overrides(options.overrides), choose=data_check.choose_inputs)
     source = Source(options.file, mend=recipe.data.mend, config=recipe.data)
     other = Source(options.against, mend=recipe.data.mend, config=recipe.data) if options.against else None
     report = data_check.check(source, recipe, other)

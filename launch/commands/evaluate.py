@@ -50,6 +50,8 @@ def _lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:
     yield accuracy_line(scores["accuracy"], scores["majority_accuracy"], scores["count"], scores["tie_count"])
     yield f"95% interval {span(scores['interval'])}"
     yield f"calibration error {scores['calibration_error']:.1%}"
+    if scores["cut_count"]:
+        yield f"{scores['cut_count']} cut to the model's length"
     if "scoring" in scores:
         yield f"scoring: {scores['scoring']}"
     if "evidence" in scores:

@@ -91,11 +91,11 @@ def _result_lines(summary: dict[str, Any], folder: Path, only: str | None) -> li
             counts = summary[f"{split}_count"], summary.get(f"{split}_tie_count", 0)
             line = accuracy_line(summary[f"{split}_accuracy"], summary[majority], *counts)
             lines.append(f"{split} {line}")
-    if effect := summary.get("evidence_effect"):
-        lines.append(
-            f"dev accuracy without evidence {effect['without_evidence']:.1%}, "
-            f"and with another question's {effect['mismatched_evidence']:.1%}"
-        )
+    # Earlier releases compared with inputs that the model had never trained on.
+    if (effect := summary.get("evidence_effect")) and "mismatched_evidence" not in effect:
+        lines.append(f"dev accuracy without evidence {effect['without_evidence']:.1%}")
+    elif "evidence_effect" in summary:
+        lines.append("whether evidence helps was not measured: train again with 'evidence.sources=[]', and compare")
     if "submission" in summary:
         lines.append(f"submission: {folder / summary['submission']}")
     return [*lines, f"model: {folder / 'model'}"]

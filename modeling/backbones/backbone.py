@@ -113,19 +113,19 @@ class Backbone:
             evidence_first=config.evidence_position == "first",
         )
 
-    def build(self, weights: str | None, entailment: bool = False) -> Built:
-        """The transformers model with fp32 weights from `weights`, or random ones."""
+    def build(self, weights: str | None, entailment: bool = False, **options: Any) -> Built:
+        """The transformers model with fp32 weights from `weights`, or random ones. `options` go to the loader."""
         classifier = None
         if weights is None:
             with BUILDING:
                 model = AutoModel.from_config(self.architecture, dtype=torch.float32, trust_remote_code=False)
         elif Path(weights, MANIFEST).is_file():
-            model, classifier = self._from_saved(Path(weights), entailment)
+            model, classifier = self._from_saved(Path(weights), entailment, **options)
         elif entailment:
-            whole = self._load(AutoModelForSequenceClassification, weights)
+            whole = self._load(AutoModelForSequenceClassification, weights, **options)
             model, classifier = whole.base_model, self._classifier(whole)
         else:
-            model = self._load(AutoModel, weights, optional="pooler.")
+            model = self._load(AutoModel, weights, optional="pooler.", **options)
         pooler = {}
         if getattr(model, "pooler", None) is not None:
             pooler, model.pooler = model.pooler.state_dict(prefix="pooler."), None
@@ -154,11 +154,11 @@ class Backbone:
         logit = whole.get_submodule(output).weight.detach()[entailment_index(self.architecture)]
         return whole.get_submodule(dense).state_dict(prefix="dense.") | {"logit.weight": logit[None]}
 
-    def _from_saved(self, folder: Path, entailment: bool) -> tuple[Any, dict[str, Tensor] | None]:
+    def _from_saved(self, folder: Path, entailment: bool, **options: Any) -> tuple[Any, dict[str, Tensor] | None]:
         verify_checksums(folder)
         manifest = read_json(folder / MANIFEST)
         renaming = {"key_mapping": {r"^encoder\.model\.": ""}} if manifest.get("format_version") == 1 else {}
-        model = self._load(AutoModel, str(folder), optional="pooler.", **renaming)
+        model = self._load(AutoModel, str(folder), optional="pooler.", **renaming, **options)
         if not entailment:
             return model, None
         if not manifest["model"].get("entailment"):

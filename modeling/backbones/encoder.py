@@ -80,14 +80,17 @@ class Encoder(nn.Module):
             rows=rows,
         )
 
+    def check_shared_length(self, tokens: int) -> None:
+        if tokens > MAX_STOCK_SHARED_TOKENS and not (self.fast or self.family.causal):
+            raise UserError(
+                f"a question has {tokens:,} tokens with all its options, and the stock encoder takes at most "
+                f"{MAX_STOCK_SHARED_TOKENS:,} in the shared layout. Use model.layout=separate."
+            )
+
     def _stock_shared(self, inputs: dict[str, Tensor], packing: Packing) -> Tensor:
         assert packing.positions is not None and packing.owners is not None
         lengths, device = packing.lengths, inputs["input_ids"].device
-        if max(lengths) > MAX_STOCK_SHARED_TOKENS and not self.family.causal:
-            raise UserError(
-                f"a question has {max(lengths):,} tokens with all its options, and the stock encoder takes at most "
-                f"{MAX_STOCK_SHARED_TOKENS:,} in the shared layout. Use model.layout=separate."
-            )
+        self.check_shared_length(max(lengths))
 
         def padded(values: Tensor, fill: int = 0) -> Tensor:
             return pad_sequence(list(values.split(lengths)), batch_first=True, padding_value=fill)

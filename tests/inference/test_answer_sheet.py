@@ -11,7 +11,7 @@ from mcreason.common.errors import UserError
 from support import command, json_lines
 
 HEADER = ["No.", "Question", "A", "B", "C", "Key", "Added On", "Notes"]
-ADDED = ["predicted", "predicted_text", "probability", "is_right"]
+ADDED = ["predicted", "predicted_text", "probability", "is_right", "cut"]
 ROWS = [
     ["007", "Which is a bird?", "=1+1", "=owl()", "=SUM(A1)", "B", datetime(2020, 1, 2), "#N/A"],
     ["008", "Which is a tree?", "oak", "owl", "cat", None, None, 2.5],
@@ -47,7 +47,14 @@ def test_a_sheet_comes_back_with_its_answers(trained, bank, tmp_path):
     for row, given, answer in zip(rows, ROWS, json_lines(command("predict", trained(), bank)), strict=True):
         chosen = answer["prediction"]
         right = given[5] and given[5] == "ABC"[chosen]
-        assert row == [*given, "ABC"[chosen], given[2 + chosen], pytest.approx(max(answer["probabilities"])), right]
+        assert row == [
+            *given,
+            "ABC"[chosen],
+            given[2 + chosen],
+            pytest.approx(max(answer["probabilities"])),
+            right,
+            None,
+        ]
     cells = [cell for row in openpyxl.load_workbook(output).active.iter_rows() for cell in row]
     assert {cell.data_type for cell in cells if isinstance(cell.value, str)} == {"s"}
 
@@ -74,7 +81,7 @@ def test_the_answer_is_written_as_the_key_is(trained, tmp_path, keys, names):
 def test_a_key_that_cannot_be_read_costs_only_the_marks(trained, tmp_path):
     (file := tmp_path / "bank.csv").write_text("Question,A,B,C,Key\nOne?,x,y,z,1\nTwo?,x,y,z,2\n")
     header, first, _ = csv.reader(io.StringIO(command("predict", trained(), file, "--keep-columns")))
-    assert header == ["Question", "A", "B", "C", "Key", *ADDED[:3]] and first[5] in "ABC"
+    assert header == ["Question", "A", "B", "C", "Key", *ADDED[:3], "cut"] and first[5] in "ABC"
 
 
 def test_what_a_cell_cannot_hold_is_kept_as_text_or_refused(trained, tmp_path):

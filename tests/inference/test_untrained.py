@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import openpyxl
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
@@ -178,6 +179,19 @@ def test_what_tells_two_questions_apart_survives_cutting_and_the_answer_says_wha
         first, again, second = (any_model.predict(make(word))[0] for word in ("dark", "dark", "wet"))
         assert first.probabilities == again.probabilities != second.probabilities, cut
         assert first.cut == second.cut == cut
+
+
+def test_every_format_says_what_was_cut(classifier, trained, tmp_path):
+    file = write_questions(tmp_path / "q.jsonl", [replace(BIRD, context=FILLER, options=("a", "b", FILLER)), SUM])
+    assert [row["cut"] for row in json_lines(command("predict", classifier, file))] == [["passage", "option"], []]
+    for flags in ["--format=csv"], ["--keep-columns"]:
+        rows = csv.DictReader(command("predict", classifier, trained(), file, *flags).splitlines())
+        assert [row["cut"] for row in rows] == ["passage, option", ""]
+    command("predict", classifier, file, "-o", tmp_path / "answers.xlsx")
+    rows = openpyxl.load_workbook(tmp_path / "answers.xlsx").active.values
+    assert [row[-1] for row in rows] == ["cut", "passage, option", None]
+    assert json.loads(command("evaluate", classifier, file, "--json"))["cut_count"] == 1
+    assert "1 cut to the model's length" in command("evaluate", classifier, file)
 
 
 def test_a_language_models_prompt_keeps_its_frame_and_a_special_token_is_text(language_model):

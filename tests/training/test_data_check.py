@@ -60,3 +60,15 @@ def test_the_report_in_words(check):
 def test_the_rest_comes_without_a_tokenizer(check, tmp_path):
     text = check(f"model.backbone={tmp_path}")
     assert "majority 50.0%" in text and "not counted: cannot load the backbone" in text
+
+
+def test_it_cuts_as_the_run_will(tmp_path, backbone):
+    rows = [{"question": "Why?", "options": ["a", "b"], "label": 0, "evidence": "the " * 100 * n} for n in range(1, 7)]
+    (file := tmp_path / "bank.json").write_text(
+        json.dumps([row | {"context": f"No {n}"} for n, row in enumerate(rows)])
+    )
+    given = f"model.backbone={backbone('roberta')}", f"output={tmp_path / 'run'}"
+    cut = json.loads(command("data", "check", file, *given, "--json"))["cut"]
+    run = json.loads(command("train", "finetune", f"data.train={file}", *given, "--dry-run", "--json"))
+    assert cut["max_length"] == run["settings"]["model.max_length"] == 384
+    assert cut["parts"] == run["data"]["train"]["cut"] and 0 < cut["parts"]["evidence"] < 6

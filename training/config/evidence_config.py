@@ -86,7 +86,8 @@ class RetrievedConfig(RetrievalConfig):
 @dataclass
 class EvidenceConfig:
     sources: list[Literal["textual", "factual", "retrieved", "given"]] = field(default_factory=list)
-    """Where evidence comes from, in the order in which it is read; `given` is what the question's file has."""
+    """Where evidence comes from, in the order in which it is read. `given` is the file's `evidence` column. `auto`
+    takes those of `train.init_from`, and each whose column, corpus, graph or generator you give."""
     min_relevance: Fraction = 0.0
     """Leave out sentences, from any source, that are less relevant than this; 0 keeps all. Relevance is the share of a
     sentence's content words, after a first match, that the question has too. At 0.1 a single match is not enough."""

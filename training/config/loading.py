@@ -57,6 +57,21 @@ def write_recipe(path: Path, recipe: Recipe) -> None:
 
 
 DEFAULTS = flatten(to_tree(Recipe()))
+AUTO: dict[str, Any] = {
+    "model.backbone": "cross-encoder/nli-deberta-v3-xsmall",
+    "model.head": "plain",
+    "model.entailment": True,
+    "model.layout": "shared",
+    "model.max_length": 512,
+    "model.frozen_layers": None,
+    "data.dev_fraction": 0.2,
+    "data.folds": None,
+    "train.global_batch_size": 8,
+    "train.epochs": 2,
+    "train.lr": 5e-5,
+    "evidence.sources": [],
+}
+"""The keys whose `auto` is chosen for the machine and the data, and the value that each has until then."""
 SECTIONS = {key[:end] for key in DEFAULTS for end, character in enumerate(key) if character == "."}
 _ONE_OR_MANY = ("data.train", "data.dev", "data.test")
 _NEAR = 0.8
@@ -127,9 +142,14 @@ def merge(
     if review_dev:
         _review_dev(written, given)
     settings = {**defaults, **written, **given}
+    settings |= {key: AUTO[key] for key in auto_keys(settings)}
     _pass_to_stages(settings, by_user)
     settings["output"] = settings["output"] or default_output(path)
     return settings
+
+
+def auto_keys(settings: Mapping[str, Any]) -> set[str]:
+    return {key for key in AUTO if settings.get(key) in ("auto", ["auto"])}
 
 
 def default_output(recipe: Path) -> str:

@@ -65,6 +65,8 @@ class TrainConfig(LoopConfig):
     """How long a process waits for the others before it takes one of them to hang, and ends."""
     evidence_dropout: Fraction = 0.0
     """The chance that a training question is read without its evidence, drawn anew in each epoch."""
+    cutting: Literal["balanced", "tail"] = "balanced"
+    """`tail`, for the runs of earlier releases, cuts a question's end and lets one option take all the room."""
     eval_on_start: bool = False
     """Score dev before the first step too, and report that as the untrained score."""
     report_to: list[Literal["mlflow", "wandb"]] = field(default_factory=list)

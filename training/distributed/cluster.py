@@ -16,7 +16,7 @@ from mcreason.common.devices import best_precision, default_device, free_memory,
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 from mcreason.training.config.loop_config import TrainConfig
-from mcreason.training.distributed.launcher_settings import deepspeed_config, reconcile
+from mcreason.training.distributed.launcher_settings import Launch, deepspeed_config, reconcile
 
 T = TypeVar("T")
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -32,20 +32,46 @@ def check_gpus(processes: int) -> None:
         raise UserError(f"{processes} processes were asked for on this machine, but it has {gpus} GPU(s), one for each")
 
 
+def settle(train: TrainConfig, backend: str | None, processes: int) -> Launch:
+    """Return the backend and the precision, with `auto` resolved, or refuse those that this machine lacks."""
+    launch = reconcile(train, backend, processes)
+    automatic = best_precision() if _uses_gpu() else "fp32"
+    if launch.precision == "auto":
+        launch.precision = automatic
+    if _uses_gpu() and launch.precision == "bf16" and automatic != "bf16":
+        raise UserError(f"{torch.cuda.get_device_name()} has no bf16: set train.precision to fp16 or fp32")
+    if launch.deepspeed is not None:
+        _load_deepspeed(launch.precision)
+    return launch
+
+
+def _uses_gpu() -> bool:
+    return not parse_flag_from_env("ACCELERATE_USE_CPU") and torch.cuda.is_available()  # `accelerate launch --cpu`
+
+
+def _load_deepspeed(precision: str) -> None:
+    try:
+        import deepspeed
+    except ImportError as error:
+        raise UserError(f"ZeRO-2 needs deepspeed, which does not load: {error}") from error
+    deepspeed.utils.logger.setLevel("ERROR")
+    # On a CPU DeepSpeed would probe all its operators and compile this one, which only inference uses, under a
+    # lock that a killed job leaves behind for every later one to wait on. Reading the attribute starts the probe.
+    if not torch.cuda.is_available():
+        deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
+    if precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
+        raise UserError("DeepSpeed has no fp16 on this processor: set train.precision to bf16 or fp32")
+
+
 class Cluster(Group):
     def __init__(self, train: TrainConfig, backend: str | None = None) -> None:
         self.world_size = int(os.environ.get("WORLD_SIZE", 1))
         self.local_world_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        on_cpu = parse_flag_from_env("ACCELERATE_USE_CPU")  # `accelerate launch --cpu`
-        if not on_cpu:
+        gpu = _uses_gpu()
+        if not parse_flag_from_env("ACCELERATE_USE_CPU"):
             check_gpus(self.local_world_size)
-        gpu = torch.cuda.is_available() and not on_cpu
-        launch = reconcile(train, backend, self.world_size)
-        self.backend, self.micro_batch_size = launch.backend, launch.micro_batch_size
-        automatic = best_precision() if gpu else "fp32"
-        self.precision = automatic if launch.precision == "auto" else launch.precision
-        if gpu and self.precision == "bf16" and automatic != "bf16":
-            raise UserError(f"{torch.cuda.get_device_name()} has no bf16: set train.precision to fp16 or fp32")
+        launch = settle(train, backend, self.world_size)
+        self.backend, self.precision, self.micro_batch_size = launch.backend, launch.precision, launch.micro_batch_size
         self.zero = launch.deepspeed is not None
 
         # These have been reconciled, and Accelerate would apply them a second time.
@@ -89,17 +115,6 @@ class Cluster(Group):
     def _plugin(self, config: dict[str, Any]) -> DeepSpeedPlugin:
         if "RANK" not in os.environ:
             raise UserError("ZeRO-2 needs a launcher: use `mcreason train --backend zero2` or `accelerate launch`")
-        try:
-            import deepspeed
-        except ImportError as error:
-            raise UserError(f"ZeRO-2 needs deepspeed, which does not load: {error}") from error
-        deepspeed.utils.logger.setLevel("ERROR")
-        # On a CPU DeepSpeed would probe all its operators and compile this one, which only inference uses, under a
-        # lock that a killed job leaves behind for every later one to wait on. Reading the attribute starts the probe.
-        if not torch.cuda.is_available():
-            deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
-        if self.precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
-            raise UserError("DeepSpeed has no fp16 on this processor: set train.precision to bf16 or fp32")
         return DeepSpeedPlugin(hf_ds_config=config)
 
     def close(self) -> None:

@@ -12,9 +12,9 @@ from tqdm import tqdm
 from mcreason.common.errors import UserError
 from mcreason.common.files import file_digest, link_tree
 from mcreason.data.sources import corpus_file
-from mcreason.modeling.backbones.pretrained import BUILDING, fetch_weights
+from mcreason.modeling.backbones.pretrained import BUILDING
 from mcreason.modeling.evidence import evidence_sources
-from mcreason.modeling.evidence.generation.generator import Generator, check_backbone
+from mcreason.modeling.evidence.generation.generator import Generator
 from mcreason.modeling.evidence.generation.sequences import Example
 from mcreason.modeling.evidence.knowledge import graph_index
 from mcreason.modeling.evidence.knowledge.relations import Triple
@@ -22,7 +22,7 @@ from mcreason.training.config.evidence_config import FactualConfig
 from mcreason.training.evidence.corpora import read_labelled_triples, read_triples
 from mcreason.training.evidence.indexes import cached_index
 from mcreason.training.evidence.scorer import BilinearAvg, WordIndex
-from mcreason.training.evidence.stages import Report, Stages, check_finished, find_trained
+from mcreason.training.evidence.stages import Report, Stages, check_finished, check_generator, find_trained
 from mcreason.training.evidence.tasks import ScorerTask, perplexity, scorer_accuracy
 from mcreason.training.loop.trainer import Trainer
 
@@ -55,8 +55,7 @@ class FactualTraining:
         if config.trained:
             self.trained, self.digests[f"{KEY}.trained"] = find_trained(config.trained, "factual")
             return
-        check_backbone(config.model)
-        fetch_weights(config.model.backbone)
+        check_generator(config.model, config.decoding)
         path = self._file("train", data.train)
         self.train = list(islice(read_triples(path), data.train_limit))
         self.training_graph = cached_graph(path)

@@ -46,6 +46,16 @@ def write_evidenced(questions: Iterable[evidence_sources.Evidenced], file: TextI
             print(json.dumps(evidenced.to_json()), file=file)
 
 
+def _check_given(data: Mapping[str, Source]) -> None:
+    """Each named file must have some evidence. The part that a split or a limit takes of it need not."""
+    for source in data.values():
+        if not any(question.all_evidence for question in replace(source, subset=None, limit=None)):
+            raise UserError(
+                f"evidence.sources has `given`, but no question in {source.name} has `evidence`. Add that column, or "
+                "set evidence.sources without `given`, as in 'evidence.sources=[]'."
+            )
+
+
 def trainings_of(config: EvidenceConfig, data: Mapping[str, Source], only: str | None) -> dict[str, Training]:
     """Each source's training, with its input read and checked."""
     names = [name for name in config.sources if only in (None, name)]
@@ -68,9 +78,8 @@ class EvidencePipeline:
         if only:
             config = replace(config, sources=[name for name in config.sources if name == only], shared=None)
         self.recipe, self.config, self.data, self.cluster = recipe, config, data, cluster
-        for source in data.values() if "given" in config.sources else ():
-            if not any(question.all_evidence for question in source):
-                raise UserError(f"evidence.sources has `given`, but no question in {source.name} has `evidence`")
+        if "given" in config.sources:
+            _check_given(data)
         self.trainings = trainings_of(config, data, only)
         self.digests = {
             **digests,

@@ -11,10 +11,12 @@ import torch
 from mcreason.common.checksums import verify_checksums, write_checksums
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import atomic_write, link_tree, read_json, write_json
-from mcreason.modeling.backbones.pretrained import BUILDING
+from mcreason.modeling.backbones.pretrained import BUILDING, fetch_weights
 from mcreason.modeling.evidence import evidence_sources
-from mcreason.modeling.evidence.generation.generator import Generator, fingerprint
+from mcreason.modeling.evidence.generation.decoding import count_beams
+from mcreason.modeling.evidence.generation.generator import Generator, check_backbone, fingerprint
 from mcreason.modeling.evidence.generation.sequences import Example
+from mcreason.modeling.evidence.generator_config import DecodingConfig, GeneratorConfig
 from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.distributed.cluster import Cluster
 from mcreason.training.evidence.tasks import GeneratorTask, perplexity
@@ -78,6 +80,13 @@ class Stages:
         return {"trained": str(trained)}
 
 
+def check_generator(config: GeneratorConfig, decoding: DecodingConfig) -> None:
+    """Build it on the meta device, which makes every check and loads no weights."""
+    check_backbone(config)
+    fetch_weights(config.backbone)
+    count_beams(Generator.from_backbone(config, device_map="meta"), decoding)
+
+
 def check_finished(model: Path) -> None:
     """Refuse a finished stage's model that is no longer as it was saved."""
     try:
@@ -93,5 +102,6 @@ def find_trained(name: str, kind: str) -> tuple[Path, str]:
     path = Path(name).expanduser()
     for folder in path, path / "evidence" / kind / "model", path / "evidence" / kind:
         if (folder / evidence_sources.DESCRIPTION).is_file() and evidence_sources.kind_of(folder) == kind:
+            verify_checksums(folder)
             return folder, fingerprint(folder)
     raise UserError(f"there is no trained {kind} generator at {name}")

@@ -12,15 +12,14 @@ from mcreason.common.files import file_digest
 from mcreason.common.process_group import Group
 from mcreason.common.question import Question
 from mcreason.data.sources import corpus_file
-from mcreason.modeling.backbones.pretrained import fetch_weights
 from mcreason.modeling.evidence import evidence_sources
 from mcreason.modeling.evidence.generation.generator import Generator, check_backbone
 from mcreason.modeling.evidence.generation.sequences import Example, TokenizedExample
-from mcreason.modeling.evidence.generator_config import GeneratorConfig
+from mcreason.modeling.evidence.generator_config import DecodingConfig, GeneratorConfig
 from mcreason.modeling.evidence.relevance import EvidenceSource, Found
 from mcreason.training.config.evidence_config import TextualConfig
 from mcreason.training.evidence.corpora import read_explanations, read_sentences
-from mcreason.training.evidence.stages import Report, Stages, check_finished, find_trained
+from mcreason.training.evidence.stages import Report, Stages, check_finished, check_generator, find_trained
 from mcreason.training.evidence.tasks import token_perplexity
 
 KEY = "evidence.textual"
@@ -36,7 +35,7 @@ def judge_config(backbone: str, max_length: int) -> GeneratorConfig:
     config = GeneratorConfig(backbone, dropout=0, max_length=2 * max_length, max_prompt_length=2)
     if check_backbone(config).model_type == "bert":
         raise UserError(f"{KEY}.judge must be a causal language model, and {backbone} is a BERT")
-    fetch_weights(backbone)
+    check_generator(config, DecodingConfig())
     return config
 
 
@@ -60,8 +59,7 @@ class TextualTraining:
                 raise UserError(f"{KEY}.folds trains generators, so it cannot go with {KEY}.trained")
             self.trained, self.digests[f"{KEY}.trained"] = find_trained(config.trained, "textual")
             return
-        check_backbone(config.model)
-        fetch_weights(config.model.backbone)
+        check_generator(config.model, config.decoding)
         self.judge = judge_config(config.judge, config.model.max_length) if config.judge else None
         self.sentences: list[Example] = []
         if data.sentences:

@@ -1,7 +1,7 @@
-"""The settings that `finetune` chooses for the machine and the stats of data. See docs/finetuning.md."""
+"""The values of `auto` settings, chosen for the machine and the amount of data. See docs/finetuning.md."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -12,17 +12,13 @@ from mcreason.common.errors import UserError
 from mcreason.data import splits
 from mcreason.data.overlap import passage_key
 from mcreason.modeling.config import ModelConfig
-from mcreason.training.config.loading import flatten, to_tree
+from mcreason.training.config.loading import AUTO
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.distributed.machine import cores
-from mcreason.training.runs.record import settings_in_force
+from mcreason.training.runs.run_settings import as_typed
 
 log = logging.getLogger(__name__)
 
-CHOSEN = (
-    *("model.backbone", "model.entailment", "model.layout", "model.max_length", "model.frozen_layers"),
-    *("train.lr", "train.epochs", "train.global_batch_size", "data.dev_fraction", "data.folds"),
-)
 FOLDS, FOLDS_BELOW = 5, 150
 """A fifth of fewer questions than this says too little, so all of them are scored, by cross-validation."""
 MAX_DEV = 1000
@@ -91,44 +87,37 @@ class DatasetStats:
         return cls(questions, len(passages), tokens)
 
 
-def choose(recipe: Recipe, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Values for the keys in `CHOSEN` that the user has not `given`. A run that has begun keeps those that it has."""
-    keys = [key for key in CHOSEN if key not in given]
-    if recipe.train.init_from:
-        keys = [key for key in keys if not key.startswith("model.")]
-    if stored := settings_in_force(recipe.output):
-        chosen, reason = stored, f"Keeping the choice of the run in {recipe.output}"
-    else:
-        stats, hardware = DatasetStats.of(recipe), Hardware.detect()
-        chosen = flatten(to_tree(recipe)) | settings_for(recipe, given, stats, hardware)
-        reason = f"Chosen for {stats.questions:,} questions on {hardware}"
-    chosen = {key: chosen[key] for key in keys}
-    words = [
-        f"{key}={str(value).lower() if isinstance(value, bool) else value}"
-        for key, value in chosen.items()
-        if value is not None
-    ]
-    log.info("%s (give any of these to change it):\n  %s", reason, "\n  ".join(words))
+def choose(recipe: Recipe, auto: Collection[str]) -> dict[str, Any]:
+    """Return and log the values of the keys in `auto`."""
+    stats, hardware = DatasetStats.of(recipe), Hardware.detect()
+    values = AUTO | settings_for(recipe, auto, stats, hardware)
+    chosen = {key: value for key, value in values.items() if key in auto}
+    words = "\n  ".join(f"{key}={as_typed(value)}" for key, value in chosen.items() if value is not None)
+    log.info(
+        "Chosen for %s questions on %s (give any of these to change it):\n  %s", f"{stats.questions:,}", hardware, words
+    )
     return chosen
 
 
-def settings_for(recipe: Recipe, given: Mapping[str, Any], stats: DatasetStats, hardware: Hardware) -> dict[str, Any]:
-    settings = _held_out(recipe, given, stats)
-    folds = given.get("data.folds", settings["data.folds"])
+def settings_for(recipe: Recipe, auto: Collection[str], stats: DatasetStats, hardware: Hardware) -> dict[str, Any]:
+    settings = _held_out(recipe, auto, stats)
+    folds = settings["data.folds"]
     # The folds together read the data k - 1 times, and the model itself once more.
-    tokens = stats.tokens * (int(folds) if folds else 1 - (settings["data.dev_fraction"] or 0))
-    if "train.epochs" in given:
+    tokens = stats.tokens * (folds or 1 - (settings["data.dev_fraction"] or 0))
+    if "train.epochs" not in auto:
         lengths = [recipe.train.epochs]
     else:
         lengths = [3, 2] if stats.questions < (2000 if hardware.has_gpu else 200) else [2]
-    if "model.backbone" in given or recipe.train.init_from:
-        model, width = _what_it_supports(recipe.model, given)
+    if "model.backbone" not in auto:
+        model, width = supported_settings(recipe.model, auto)
         settings |= model | {"train.epochs": lengths[0]}
     else:
         candidate, epochs = _largest_that_suits(hardware, tokens, lengths)
         width = candidate.width
         settings |= {"model.backbone": candidate.name, "train.epochs": epochs}
         settings["model.frozen_layers"] = None if hardware.has_gpu else candidate.frozen_on_cpu
+    if hardware.has_gpu:  # the shared layout has not been shown to be as accurate, and there time matters less
+        settings["model.layout"] = "separate"
     settings["train.lr"] = 1e-5 if width >= 1024 else 3e-5 if width >= 768 else 5e-5
     if recipe.model.lora.rank:
         settings["train.lr"] = 2e-4
@@ -136,18 +125,18 @@ def settings_for(recipe: Recipe, given: Mapping[str, Any], stats: DatasetStats, 
     return settings
 
 
-def _held_out(recipe: Recipe, given: Mapping[str, Any], stats: DatasetStats) -> dict[str, Any]:
+def _held_out(recipe: Recipe, auto: Collection[str], stats: DatasetStats) -> dict[str, Any]:
     data = recipe.data
     if data.dev or data.folds:
         return {"data.dev_fraction": None, "data.folds": data.folds}
-    if "data.dev_fraction" in given:
+    if "data.dev_fraction" not in auto:
         return {"data.dev_fraction": data.dev_fraction, "data.folds": None}
     if stats.passages < 2:
         raise UserError(
             "finetune scores the model on passages that it has not seen, and data.train has only one passage or "
             "question. Give data.dev=FILE, or data.dev_fraction=null to train without a score."
         )
-    if stats.questions < FOLDS_BELOW and "data.folds" not in given:
+    if stats.questions < FOLDS_BELOW and "data.folds" in auto:
         return {"data.dev_fraction": None, "data.folds": min(FOLDS, stats.passages)}
     return {"data.dev_fraction": float(f"{min(0.2, MAX_DEV / stats.questions):.2g}"), "data.folds": None}
 
@@ -161,8 +150,8 @@ def _largest_that_suits(hardware: Hardware, tokens: float, lengths: list[int]) -
     return CANDIDATES[-1], 1
 
 
-def _what_it_supports(model: ModelConfig, given: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
-    """For a backbone of the user's: the best settings that it takes, and its width."""
+def supported_settings(model: ModelConfig, auto: Collection[str]) -> tuple[dict[str, Any], int]:
+    """Return the best settings that the user's own backbone takes, and its width."""
     from mcreason.modeling.backbones.backbone import Backbone
     from mcreason.training.runs.init_from import local_model, model_settings
 
@@ -177,7 +166,7 @@ def _what_it_supports(model: ModelConfig, given: Mapping[str, Any]) -> tuple[dic
         return True
 
     length = model.max_length
-    if "model.max_length" not in given:
+    if "model.max_length" in auto:
         length = next((each for each in (length, 384, 256, 128, 64) if takes(max_length=each)), length)
     has_classifier = not local_model(model.backbone) or model_settings(model.backbone)["model"].get("entailment", False)
     settings = {

@@ -13,6 +13,7 @@ from typing import Any
 
 from mcreason.common.files import atomic_write, read_json, write_json
 from mcreason.common.process_group import Group
+from mcreason.data import splits
 from mcreason.inference import scoring
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.runs.model_card import CROSS_VALIDATION
@@ -20,6 +21,12 @@ from mcreason.training.runs.model_card import CROSS_VALIDATION
 log = logging.getLogger(__name__)
 
 FOLDS, PREDICTIONS = "folds", "fold_predictions.jsonl"
+
+
+def check_folds(recipe: Recipe) -> None:
+    """Refuse a number of folds that the data does not have."""
+    if recipe.data.folds and not recipe.data.fold:
+        splits.sources_of(_fold_recipe(recipe, 1, Path(recipe.output)).data)
 
 
 def cross_validate(recipe: Recipe, group: Group, train: Callable[[Recipe], dict[str, Any]]) -> dict[str, Any]:
@@ -69,7 +76,8 @@ def _pooled(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
         fmean(scoring.credit(answer["probabilities"], answer["label"]) for answer in result["answers"])
         for result in results
     ]
-    if all(untrained := [result["untrained"] for result in results]):
+    untrained = [result["untrained"] or {} for result in results]
+    if all("layout" in scores for scores in untrained):  # an earlier release scored a fold in the run's own layout
         right = sum(scores["accuracy"] * scores["count"] for scores in untrained)
         estimate["untrained"] = {"accuracy": right / len(answers), "interval": scoring.interval(right, len(answers))}
     return estimate

@@ -12,26 +12,23 @@ from mcreason.common.errors import UserError
 from mcreason.data import overlap
 from mcreason.training.config.loading import flatten, to_tree
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.distributed.cluster import Cluster, check_gpus
-from mcreason.training.feature_cache import FeatureSet
+from mcreason.training.distributed.cluster import Cluster, check_gpus, settle
 from mcreason.training.planning import hardware, workload
 from mcreason.training.planning.forecast import forecast
 from mcreason.training.planning.report import duration, gigabytes, steps_and_disk
-from mcreason.training.run import TrainingRun
+from mcreason.training.run import checked_run
 from mcreason.training.runs.run_folder import RunFolder, is_in_use
 
 
 def dry_run(recipe: Recipe, processes: int, backend: str | None) -> tuple[dict[str, Any], list[str]]:
     """The report for `--json`, and the same as lines of text."""
     check_gpus(processes)
-    run = TrainingRun(recipe, Cluster(recipe.train), None)
-    output = run.folder.path
-    state = _state(run.folder)
-    shared = overlap.warn_of_overlap(run.sources)
-    featurizer = run.backbone.featurizer(recipe.model)
-    with tempfile.TemporaryDirectory() as scratch:
+    settle(recipe.train, backend, processes)
+    with checked_run(recipe, Cluster(recipe.train)) as run, tempfile.TemporaryDirectory() as scratch:
+        output, state = run.folder.path, _state(run.folder)
+        shared = overlap.warn_of_overlap(run.sources)
         features = {
-            split: FeatureSet(replace(source, evidence="given" in recipe.evidence.sources), featurizer, Path(scratch))
+            split: run.prepare(split, replace(source, evidence="given" in recipe.evidence.sources), Path(scratch))
             for split, source in run.sources.items()
         }
         data = {

@@ -20,10 +20,24 @@ if TYPE_CHECKING:
 DEFAULTS_VERSION = 2
 """Stored with a run, a search or a study when it begins. One without it has version 1, which the tables describe."""
 
-OLD_DEFAULTS: dict[str, Any] = {"data.split_rule": "passage"}
+OLD_DEFAULTS: dict[str, Any] = {"data.split_rule": "passage", "train.cutting": "tail"}
 """By key: the value with which version 1 trained unless told otherwise, where that is not today's default."""
 
-OLD_RECIPES: dict[str, dict[str, Any]] = {}
+OLD_RECIPES: dict[str, dict[str, Any]] = {
+    "finetune": {
+        "model.backbone": "cross-encoder/nli-deberta-v3-xsmall",
+        "model.head": "plain",
+        "model.entailment": True,
+        "model.layout": "shared",
+        "model.max_length": 512,
+        "model.frozen_layers": None,
+        "data.dev_fraction": 0.2,
+        "data.folds": None,
+        "train.global_batch_size": 8,
+        "train.epochs": 2,
+        "train.lr": 5e-5,
+    },
+}
 """By shipped recipe and key: the value that version 1 gave it, where today's file gives another."""
 
 RENAMED = {"model.cegi.token_limit": "model.cegi.activation_clamp"}

@@ -1,25 +1,31 @@
 """From a command's RECIPE and overrides to its settings, given what is stored: its run, and `train.init_from`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from mcreason.common.errors import UserError
 from mcreason.training.config import loading
-from mcreason.training.config.loading import DEFAULTS, flatten, read_settings, shipped
+from mcreason.training.config.loading import DEFAULTS, auto_keys, flatten, read_settings, shipped
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.runs import init_from, migrations
+from mcreason.training.runs import evidence_settings, init_from, migrations
 from mcreason.training.runs.names import BEST_RECIPE, CONFIG, SEARCH
 from mcreason.training.runs.record import has_begun, settings_in_force, stored_settings
 
 _NOT_INHERITED = ("model.encoder", "model.attention", "model.pretrained")
 
 
-def resolve_recipe(name: str, overrides: Mapping[str, Any] | None = None, owner: Path | None = None) -> Recipe:
+Chooser = Callable[[Recipe, set[str]], dict[str, Any]]
+"""From a recipe and its keys that are `auto` to their values."""
+
+
+def resolve_recipe(
+    name: str, overrides: Mapping[str, Any] | None = None, owner: Path | None = None, choose: Chooser | None = None
+) -> Recipe:
     """`name` is a shipped recipe, a YAML file, or the folder of a run to resume.
 
     A run that has begun gets the defaults and shipped recipes that it began with. So does the search or study in the
-    folder `owner`.
+    folder `owner`. A new one gets the values of `choose` for `auto`, or without it those of `loading.AUTO`.
     """
     path, given = recipe_path(name), flatten(overrides or {})
     written, version = read_settings(path), migrations.DEFAULTS_VERSION
@@ -35,12 +41,22 @@ def resolve_recipe(name: str, overrides: Mapping[str, Any] | None = None, owner:
     folder = owner or Path(str((written | given).get("output") or loading.default_output(path))).expanduser()
     if has_begun(folder):
         version = min(version, migrations.defaults_version(folder))
-    if recipe_name := _shipped_name(written, version):
+    recipe_name = _shipped_name(written, version)
+    auto = auto_keys((read_settings(shipped("recipes")[recipe_name]) if recipe_name else written) | given)
+    if recipe_name:
         written = migrations.recipe_of(version, recipe_name, written)
-    by_user = given if recipe_name else written | given
+    by_user = {key: value for key, value in (given if recipe_name else written | given).items() if key not in auto}
     settings = loading.merge(path, migrations.defaults_of(version), written, given, by_user, review_dev=not stored)
     if settings["train.init_from"]:
-        settings |= _inherited_model(settings, by_user)
+        settings |= (inherited := _inherited_model(settings, by_user))
+        auto -= inherited.keys()
+    if in_force := settings_in_force(str(settings["output"])):
+        settings |= {key: in_force[key] for key in auto}
+        settings |= evidence_settings.for_resumed_run(settings, by_user, in_force)
+    elif version > 1:  # a search or a study of version 1 chose nothing
+        settings |= evidence_settings.for_new_run(settings, by_user, given)
+        if choose:
+            settings |= choose(loading.from_flat(settings), auto | {evidence_settings.SOURCES} - by_user.keys())
     return loading.from_flat(settings)
 
 

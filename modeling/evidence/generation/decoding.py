@@ -41,10 +41,7 @@ def generate_tokens(
     The host reads from the device once a step, and keeps the texts and decides which of them have stopped.
     """
     device, vocabulary = generator.device, generator.vocabulary
-    beams = config.beams if config.strategy == "beam" else 1
-    rules = vocabulary.rules(sentence)
-    if beams > (choices := int((~rules.banned_first).sum())):
-        raise UserError(f"{beams} beams are too many: only {choices} of the generator's tokens can begin a text.")
+    beams, rules = count_beams(generator, config), vocabulary.rules(sentence)
     banned_first, banned_later = (mask.to(device, non_blocking=True) for mask in rules[:2])
     stops = set(rules.stops.nonzero()[:, 0].tolist())
     randomness = [_seeded(config.seed, prompt, device) for prompt in prompts] if config.strategy == "sample" else []
@@ -87,6 +84,16 @@ def generate_tokens(
             scores, parents, tokens = scores[index], parents[index], tokens[index]
         cache.extend(parents, tokens.clamp(min=0))
     return [[beam.tokens for beam in row] for row in found]
+
+
+def count_beams(generator: Generator, config: DecodingConfig) -> int:
+    if config.strategy != "beam":
+        return 1
+    if config.beams > (choices := int((~generator.vocabulary.rules(False).banned_first).sum())):
+        raise UserError(
+            f"{config.beams} beams are too many: only {choices} of the generator's tokens can begin a text."
+        )
+    return config.beams
 
 
 def _best(log_probs: Tensor, scores: Tensor, live: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -132,9 +132,9 @@ class Generator(nn.Module):
         return batch.padded(nll, at).sum(1), batch.padded(torch.ones_like(ids), at).sum(1)
 
     @classmethod
-    def from_backbone(cls, config: GeneratorConfig) -> "Generator":
-        """A generator with fp32 weights and a new option head, in training mode."""
-        model, tokenizer, missing = _read_pretrained(config)
+    def from_backbone(cls, config: GeneratorConfig, **options: Any) -> "Generator":
+        """A generator with fp32 weights and a new option head, in training mode. `options` go to the loader."""
+        model, tokenizer, missing = _read_pretrained(config, **options)
         if missing:
             raise UserError(f"{config.backbone} is not a whole language model: it lacks {missing[0]}.")
         return cls(config, model, tokenizer)
@@ -188,13 +188,19 @@ def fingerprint(folder: Path) -> str:
     return str(description["fingerprint"])
 
 
-def _read_pretrained(config: GeneratorConfig) -> tuple[Any, Any, list[str]]:
+def _read_pretrained(config: GeneratorConfig, **options: Any) -> tuple[Any, Any, list[str]]:
     """The model, the tokenizer and the names of the weights that the checkpoint lacks."""
     found = check_backbone(config)
     found.update({key: config.dropout for key in _DROPOUTS[found.model_type] if hasattr(found, key)})
     kind = AutoModelForMaskedLM if found.model_type == "bert" else AutoModelForCausalLM
     tokenizer = load_tokenizer(config.backbone)
     model, report = load_model(
-        kind, config.backbone, config=found, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+        kind,
+        config.backbone,
+        config=found,
+        dtype=torch.float32,
+        use_safetensors=True,
+        output_loading_info=True,
+        **options,
     )
     return model, tokenizer, sorted(report["missing_keys"])

@@ -176,7 +176,10 @@ def test_the_reader_uses_evidence(job, tmp_path):
         "train.epochs": 1,
         "train.lr": 3e-3,
     }
-    informed, blind = (job | {"evidence.sources": ["given"]}).train(), job.at("blind").train()
+    informed, blind = (
+        (job | {"evidence.sources": ["given"]}).train(),
+        (job.at("blind") | {"evidence.sources": []}).train(),
+    )
     print(json.dumps([informed["dev_accuracy"], blind["dev_accuracy"]]))
     assert informed["dev_accuracy"] > 0.9
     assert 0.17 < blind["dev_accuracy"] < 0.33

@@ -1,19 +1,15 @@
-import logging
 import shutil
 import sys
-from dataclasses import replace
 
 import pytest
 
 from mcreason.common.errors import UserError
-from mcreason.common.process_group import Group
-from mcreason.common.question import Question
 from mcreason.data.datasets import everyday
-from mcreason.inference import saved
 from mcreason.modeling.evidence import retrieval, words
 from mcreason.modeling.evidence.knowledge import entities, relations
+from mcreason.modeling.inputs.features import Segment
+from mcreason.modeling.reader import Reader
 from mcreason.training.config.evidence_config import RetrievedConfig
-from mcreason.training.evidence import effect
 from mcreason.training.evidence.retrieved import RetrievedTraining, corpus_sentences
 from support import command, json_lines, write_questions
 
@@ -44,7 +40,8 @@ def test_a_saved_model_retrieves_what_it_read_in_training(retrieved_job, tmp_pat
     job = retrieved_job | {"evidence.min_relevance": 0.1}
     summary = job.train()
     assert summary["evidence_overlap"]["dev"]["gold_overlap"] > summary["evidence_overlap"]["dev"]["wrong_overlap"]
-    assert summary["evidence_effect"]["with_evidence"] == summary["dev_accuracy"]
+    assert summary["evidence_effect"] is None
+    assert "whether evidence helps was not measured" in command("train", job.folder)
     read = json_lines((job.folder / "evidence/dev.jsonl").read_text())
     during = json_lines((job.folder / "dev_predictions.jsonl").read_text())
     counts = [len(own) for row in read for own in row.get("option_evidence", ())]
@@ -65,23 +62,16 @@ def test_a_saved_model_retrieves_what_it_read_in_training(retrieved_job, tmp_pat
         assert row["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
 
 
-def test_the_effect_of_evidence_is_measured_and_a_lack_of_one_is_warned_of(trained, monkeypatch, caplog):
-    """The stand-in reader picks the option that has the most tokens, which is the one with evidence."""
+def test_a_reader_that_trained_on_both_is_scored_without_its_evidence_too(retrieved_job, monkeypatch, caplog):
+    def always_right_without_evidence(reader, rows):
+        picks = [(row["label"] + any(Segment.EVIDENCE in each for each in row["segments"])) % 4 for row in rows]
+        return [[0.7 if option == pick else 0.1 for option in range(4)] for pick in picks]
 
-    def longest(rows):
-        lengths = [list(map(len, row["input_ids"])) for row in rows]
-        return [[float(length == max(row)) / row.count(max(row)) for length in row] for row in lengths]
-
-    reader = saved.load_reader(trained("plain") / "model")
-    monkeypatch.setattr(reader, "probabilities", longest)
-    dev = [Question(str(n), "", "Which?", ("a", "a"), n) for n in range(2)]
-    dev = [replace(dev[0], option_evidence=(("This.",), ())), replace(dev[1], option_evidence=((), ("This.",)))]
-    with caplog.at_level(logging.WARNING, effect.log.name):
-        found = effect.evidence_effect(reader, dev, 1.0, Group(), 512)
-        assert found == {"with_evidence": 1.0, "without_evidence": 0.5, "mismatched_evidence": 0.0}
-        assert not caplog.text
-        effect.evidence_effect(reader, dev, 0.5, Group(), 512)
-    assert "does not help on dev: the model scores 50.0% with its evidence, 50.0% without, and 0.0%" in caplog.text
+    monkeypatch.setattr(Reader, "probabilities", always_right_without_evidence)
+    summary = (retrieved_job | {"train.evidence_dropout": 0.5}).train()
+    assert summary["evidence_effect"] == {"with_evidence": 0.0, "without_evidence": 1.0}
+    assert "does not help on dev: the model scores 0.0% with it and 100.0% without" in caplog.text
+    assert "dev accuracy without evidence 100.0%" in command("train", retrieved_job.folder)
 
 
 def test_a_corpus_is_read_as_people_save_it(tmp_path, no_lexicons):

@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from mcreason.common.errors import UserError
-from mcreason.training.config.loading import load_recipe
+from mcreason.training.config.loading import AUTO, load_recipe
 from mcreason.training.finetune.choice import GB, DatasetStats, Hardware, settings_for
 from mcreason.training.preflight import recipe_to_train
 
@@ -13,7 +13,7 @@ LAPTOP = Hardware(False, 8 * GB, 2)
 def chosen(questions, hardware=LAPTOP, passages=None, **given):
     given = {key.replace("_", ".", 1): value for key, value in given.items()}
     stats = DatasetStats(questions, passages or questions, 140 * questions)
-    return settings_for(load_recipe("finetune", given), given, stats, hardware)
+    return settings_for(load_recipe("finetune", given), AUTO.keys() - given.keys(), stats, hardware)
 
 
 @pytest.mark.parametrize(
