@@ -1,11 +1,12 @@
 """Value types for settings, and parsing them. Settings are plain dataclasses, which pydantic checks as they load."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
 from mcreason.common.errors import UserError
 
@@ -15,19 +16,46 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Scalar = bool | int | FiniteFloat | str | None
 
 MAX_DEPTH = 8
+HEAD_SETTINGS = "model.head_settings"
 T = TypeVar("T")
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested keys as dotted ones."""
+    """Nested keys as dotted ones. An outside head's settings stay one value, as their keys are not known."""
     if prefix.count(".") > MAX_DEPTH:
         raise UserError(f"{prefix} is nested more than {MAX_DEPTH} deep")
     flat = {}
     for key, value in tree.items():
-        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value})
+        is_section = isinstance(value, Mapping) and f"{prefix}{key}" != HEAD_SETTINGS
+        flat.update(flatten(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value})
     return flat
+
+
+def is_head_setting(key: str) -> bool:
+    return key.startswith(f"{HEAD_SETTINGS}.")
+
+
+def spread_head_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Give each of an outside head's settings a dotted key, so that later ones replace them one by one."""
+    spread = dict(settings)
+    if isinstance(own := spread.get(HEAD_SETTINGS) or {}, Mapping):
+        spread.pop(HEAD_SETTINGS, None)
+        return {f"{HEAD_SETTINGS}.{key}": value for key, value in own.items()} | spread
+    return spread
+
+
+def infer_type(value: Any) -> Any:
+    """For a setting with no declared type: text that spells a number, a truth value or a list becomes that."""
+    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
+        value = [item.strip(" '\"") for item in value[1:-1].split(",") if item.strip()]
+    if isinstance(value, list | tuple):
+        return list(map(infer_type, value))
+    if isinstance(value, str) and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", value, re.IGNORECASE):
+        return int(value) if value.lstrip("+-").isdecimal() else float(value)
+    return {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value
 
 
 def parse_words(words: Iterable[str], defaults: Mapping[str, Any], one_or_many: Collection[str] = ()) -> dict[str, Any]:

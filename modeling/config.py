@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from mcreason.common.settings import BelowOne, Count, Natural, Positive
+from mcreason.common.settings import BelowOne, Count, Natural, Positive, Scalar, infer_type
 
 MANIFEST = "mcreason.json"
 """The file of a saved model that holds these settings."""
@@ -79,6 +79,10 @@ class ModelConfig:
     """Tokens in one option's sequence. Evidence is cut first, then the passage, the question and the option."""
     dagatn: DaGATNConfig = field(default_factory=DaGATNConfig)
     cegi: CEGIConfig = field(default_factory=CEGIConfig)
+    head_settings: dict[
+        Annotated[str, Field(pattern=r"^\w+$")], Annotated[Scalar | list[Scalar], BeforeValidator(infer_type)]
+    ] = field(default_factory=dict)
+    """An outside head's own settings, each set as `model.head_settings.KEY`: numbers, truth values, text or lists."""
     layout: Literal["separate", "shared"] = "separate"
     """Encode passage and question again for each option, as the papers do, or once for all options."""
     entailment: bool = False

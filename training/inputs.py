@@ -1,21 +1,29 @@
 """What a run reads: its questions and its backbones, each known by its content."""
 
+import logging
 from contextlib import suppress
 from pathlib import Path
 
 from mcreason.common.errors import UserError
 from mcreason.data import splits
 from mcreason.modeling.backbones.pretrained import resolve_commit
+from mcreason.modeling.heads.registry import HEADS
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.evidence.pipeline import trainings_of
 from mcreason.training.runs.backbone_digest import backbone_digest
+from mcreason.training.runs.head_digest import HEAD_CODE, head_digest
 from mcreason.training.runs.init_from import is_missing_path
 from mcreason.training.runs.record import has_begun, read_record
 
+log = logging.getLogger(__name__)
+
 
 def backbone_digests(recipe: Recipe, only: str | None) -> dict[str, str]:
-    """By their keys in the recipe. `only` names a generator to train alone."""
-    return {key: backbone_digest(name, weights) for key, (name, weights) in _backbones(recipe, only).items()}
+    """By their keys in the recipe, with that of an outside head's code. `only` names a generator to train alone."""
+    found = {key: backbone_digest(name, weights) for key, (name, weights) in _backbones(recipe, only).items()}
+    if recipe.model.head in HEADS and recipe.model.head_settings:
+        log.warning("model.head_settings are for a head of your own, and %s does not read them", recipe.model.head)
+    return found | ({HEAD_CODE: code} if not only and (code := head_digest(recipe.model.head)) else {})
 
 
 def backbone_commits(recipe: Recipe, only: str | None) -> dict[str, str]:

@@ -13,7 +13,14 @@ from pydantic import TypeAdapter
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write
-from mcreason.common.settings import flatten, parse_words, validate
+from mcreason.common.settings import (
+    HEAD_SETTINGS,
+    flatten,
+    is_head_setting,
+    parse_words,
+    spread_head_settings,
+    validate,
+)
 from mcreason.training.config.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -92,7 +99,7 @@ def parse_overrides(words: Iterable[str]) -> dict[str, Any]:
 
 def check_keys(keys: Iterable[str], where: str) -> None:
     for key in keys:
-        if key not in DEFAULTS:
+        if key not in DEFAULTS and not is_head_setting(key):
             raise UserError(f"unknown key {key} {where}; {_hint(key)}")
 
 
@@ -141,7 +148,7 @@ def merge(
     check_keys(given, "among the overrides")
     if review_dev:
         _review_dev(written, given)
-    settings = {**defaults, **written, **given}
+    settings = {**defaults, **spread_head_settings(written), **spread_head_settings(given)}
     settings |= {key: AUTO[key] for key in auto_keys(settings)}
     _pass_to_stages(settings, by_user)
     settings["output"] = settings["output"] or default_output(path)
@@ -224,4 +231,7 @@ def _pass_to_stages(settings: dict[str, Any], by_user: Mapping[str, Any]) -> Non
 
 
 def from_flat(settings: Mapping[str, Any]) -> Recipe:
-    return validate(_RECIPE, settings, DEFAULTS)
+    spread = spread_head_settings(settings)
+    if HEAD_SETTINGS in spread or any(key.count(".") > 2 for key in filter(is_head_setting, spread)):
+        raise UserError(f"{HEAD_SETTINGS} takes plain keys with their values, as in {HEAD_SETTINGS}.width=64")
+    return validate(_RECIPE, spread, DEFAULTS)

@@ -73,3 +73,5 @@ class TrainConfig(LoopConfig):
     """Trackers that also get the reader's metrics. A resumed run goes on in the same tracked run."""
     profile: bool = False
     """Time a few steps by phase and rank, and trace a few more, into `profile/`. `--profile` sets it."""
+    save_last: bool = True
+    """Write a checkpoint at the last step too. A finished run needs it only to mend a damaged model."""

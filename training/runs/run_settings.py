@@ -43,6 +43,8 @@ def as_typed(value: Any, digits: int = 3) -> str:
     """As it would stand in KEY=VALUE."""
     if isinstance(value, list):
         return f"[{','.join(as_typed(each, digits) for each in value)}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {as_typed(each, digits)}" for key, each in value.items()) + "}"
     if isinstance(value, float):
         return f"{value:.{digits}g}"
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
