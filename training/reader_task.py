@@ -98,7 +98,8 @@ class ReaderTask:
         metrics["dev_loss"] = cross_entropy(self.dev_probabilities, labels)
         if scores["tie_count"]:
             metrics["dev_tie_count"] = scores["tie_count"]
-        return Evaluation(scores["accuracy"], {**metrics, "dev_count": scores["count"]})
+        credits = list(map(scoring.credit, self.dev_probabilities, labels))
+        return Evaluation(scores["accuracy"], {**metrics, "dev_count": scores["count"]}, credits)
 
     def save(self, folder: Path, weights: dict[str, Tensor]) -> None:
         self.finish(folder, weights, self.dev_probabilities)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mcreason.modeling.inputs.packing import pack
-from mcreason.training.config.loop_config import LoopConfig
+from mcreason.training.config.loop_config import LoopConfig, TrainConfig
 
 
 class Schedule:
@@ -18,6 +18,7 @@ class Schedule:
         self.steps = settings.max_steps or settings.epochs * self.steps_per_epoch
         self.warmup = math.ceil(settings.warmup_ratio * self.steps)
         self.eval_every = settings.eval_every or self.steps_per_epoch
+        self.saves_last = settings.save_last if isinstance(settings, TrainConfig) else True
         self._epoch, self._order = -1, np.arange(0)
 
     def epoch(self, step: int) -> int:
@@ -43,7 +44,7 @@ class Schedule:
         return self._due(step, self.settings.log_every)
 
     def saves(self, step: int) -> bool:
-        return self._due(step, self.settings.save_every or self.steps)
+        return self.saves_last if step == self.steps else self._due(step, self.settings.save_every or self.steps)
 
     def evaluates(self, step: int) -> bool:
         return self._due(step, self.eval_every)

@@ -14,6 +14,8 @@ class Evaluation(NamedTuple):
     score: float
     """Higher is better."""
     metrics: dict[str, float]
+    credits: Sequence[float] = ()
+    """For a reader, each question's share of the accuracy."""
 
 
 class Examples(Protocol):

@@ -18,8 +18,9 @@ from mcreason.training.distributed.cluster import Cluster
 from mcreason.training.loop import signals
 from mcreason.training.loop.monitor import Monitor
 from mcreason.training.loop.stepper import Stepper
-from mcreason.training.loop.task import Task
+from mcreason.training.loop.task import Evaluation, Task
 from mcreason.training.runs import best_model, checkpoints
+from mcreason.training.runs.answers import write_evaluation
 from mcreason.training.runs.metrics_log import MetricsLog
 
 log = logging.getLogger(__name__)
@@ -100,7 +101,7 @@ class Trainer(Stepper):
                     raise signals.Stopped(f"Stopped at step {step} of {schedule.steps}, and saved")
                 if schedule.evaluates(step):
                     self._evaluate(folder, step, monitor)
-        if saved_step != self.at:  # it stopped early
+        if saved_step != self.at and (schedule.saves_last or cluster.any(stop_request.made)[0]):
             self._save(folder, self.at, monitor)
 
     def _finished(self, step: int) -> bool:
@@ -108,7 +109,7 @@ class Trainer(Stepper):
         return step >= self.schedule.steps or waited >= (self.settings.patience or self.schedule.steps)
 
     def _evaluate(self, folder: Path, step: int, monitor: Monitor) -> None:
-        result = self._score(step)
+        result = self._score(folder, step)
         if metrics := result["metrics"]:
             monitor.write(step, **metrics, progress=step / self.schedule.steps)
             log.info("Step %d: %s", step, ", ".join(f"{key} {value:.4g}" for key, value in metrics.items()))
@@ -116,10 +117,12 @@ class Trainer(Stepper):
             self._keep(folder, result)
         monitor.restart_clock()
 
-    def _score(self, step: int) -> dict[str, Any]:
+    def _score(self, folder: Path, step: int) -> dict[str, Any]:
         self.task.model.eval()
         with torch.no_grad(), self.engine.autocast():
-            score, metrics = self.task.evaluate(self.cluster, self.fit.tokens) or (step, {})
+            score, metrics, credits = self.task.evaluate(self.cluster, self.fit.tokens) or Evaluation(step, {})
+        if credits and self.cluster.is_main:
+            write_evaluation(folder, step, credits)
         return {"step": step, "score": score, "metrics": metrics}
 
     def _keep(self, folder: Path, result: dict[str, Any]) -> None:
@@ -177,7 +180,7 @@ class Trainer(Stepper):
         start = checkpoints.load(path, self.engine, self.frozen_digest)["step"]
         for step in range(start + 1, best_step + 1):
             self.step(step)
-        self._keep(folder, self._score(best_step))
+        self._keep(folder, self._score(folder, best_step))
         return True
 
     def _report(self, step: int, monitor: Monitor) -> dict[str, Any]:

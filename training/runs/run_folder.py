@@ -29,6 +29,7 @@ MAY_CHANGE = (
     "model.attention",
     "train.report_to",
     "train.profile",
+    "train.save_last",
     "train.eval_on_start",
     ".micro_batch_size",
     ".gradient_checkpointing",
