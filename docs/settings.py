@@ -2,8 +2,8 @@
 
 import ast
 import inspect
-import json
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import fields, is_dataclass
 from itertools import pairwise
 from textwrap import fill
@@ -12,6 +12,8 @@ from typing import Any
 from mcreason.data.config import FileConfig
 from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.config.recipe import Recipe
+from mcreason.training.runs.evidence_settings import SOURCES
+from mcreason.training.runs.run_settings import as_typed
 
 INTRODUCTION = """# Settings
 
@@ -22,8 +24,8 @@ unsets a key, and a list is written `[a,b]`. An unknown key is an error, which s
 mcreason train finetune data.train=bank.xlsx train.epochs=4 model.lora.rank=8 train.lr=3e-4
 ```
 
-A default here holds where the recipe says nothing, and `finetune` [chooses](finetuning.md#what-it-chooses) several
-values itself. A run's `config.yaml` has the values that it used. This page is printed by `python docs/settings.py`."""
+Each key is shown with its default. [Some keys](finetuning.md#what-it-chooses) also take
+`auto`. A run's `config.yaml` has the values that it used. `python docs/settings.py` prints this page."""
 
 MOST_USED = (
     "data.train",
@@ -47,7 +49,7 @@ MOST_USED = (
     "evidence.sources",
 )
 
-STAGES = """A stage (`pretrain` and `train` here, `train` and `scorer` below) takes these keys of `train`:
+STAGES = """Each stage of a generator takes these keys of `train`:
 
 {}.
 
@@ -69,8 +71,7 @@ SECTIONS = (
     ("DaGATN and CEGI", ["model.dagatn.", "model.cegi."], "The equations and tables are [the papers'](papers.md)."),
     ("Training", ["train."], "[Runs](runs.md#what-may-change) lists those that may change when a run resumes."),
     ("Evidence", ["evidence."], "[Evidence](evidence.md) describes the sources."),
-    ("Textual generator", ["evidence.textual."], STAGES),
-    ("Factual generator", ["evidence.factual."], "Its stages take keys as the textual generator's do."),
+    ("Generators", ["evidence.textual.", "evidence.factual."], STAGES),
 )
 
 
@@ -83,31 +84,36 @@ def meanings(kind: type) -> dict[str, str]:
     return found
 
 
-def rows(section: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Each key with its row of a table."""
+def rows(section: Any, prefix: str = "") -> Iterator[tuple[str, str, str]]:
+    """Yield (key, `key=default`, meaning). A stage's keys all have the stage as their meaning."""
     for field in fields(section):
         key, value = prefix + field.name, getattr(section, field.name)
         if is_dataclass(value):
             yield from rows(value, f"{key}.")
-        elif type(section) is not LoopConfig or value != field.default:
-            meaning = meanings(type(section))[field.name] if type(section) is not LoopConfig else "As in `train`."
-            cells = f"`{key}`", f"`{json.dumps(value)}`", meaning.replace("|", r"\|")
-            yield key, f"| {' | '.join(cells)} |"
+        elif type(section) is not LoopConfig:
+            default = "auto" if key == SOURCES else as_typed(value, digits=6)
+            yield key, f"`{key}={default}`", meanings(type(section))[field.name]
+        elif value != field.default:
+            yield key, f"`{key}={as_typed(value, digits=6)}`", f"The stage `{prefix.removeprefix('evidence.')[:-1]}`."
 
 
 def section_of(key: str) -> str:
     return max((len(each), title) for title, prefixes, _ in SECTIONS for each in prefixes if key.startswith(each))[1]
 
 
-def table(lines: list[str]) -> str:
-    return "\n".join(["| key | default | meaning |", "|---|---|---|", *lines])
+def listing(entries: Iterable[tuple[str, str]]) -> str:
+    """Keys with the same meaning share an item."""
+    keys = defaultdict(list)
+    for setting, meaning in entries:
+        keys[meaning].append(setting)
+    return "\n".join(f"- {', '.join(settings)}: {meaning}" for meaning, settings in keys.items())
 
 
 def blocks() -> Iterator[str]:
-    remaining = dict(rows(Recipe()))
-    yield from (INTRODUCTION, "## Most used", table([remaining.pop(key) for key in MOST_USED]))
+    remaining = {key: (setting, meaning) for key, setting, meaning in rows(Recipe())}
+    yield from (INTRODUCTION, "## Most used", listing([remaining.pop(key) for key in MOST_USED]))
     for title, _, note in SECTIONS:
-        yield from (f"## {title}", note, table([row for key, row in remaining.items() if section_of(key) == title]))
+        yield from (f"## {title}", note, listing(row for key, row in remaining.items() if section_of(key) == title))
 
 
 if __name__ == "__main__":

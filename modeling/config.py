@@ -76,7 +76,7 @@ class ModelConfig:
     dropout: BelowOne = 0.1
     """Every dropout, the encoder's too."""
     max_length: Annotated[int, Field(ge=16, le=8192)] = 200
-    """Tokens in one option's sequence. Evidence is cut first, then the passage, the question and the option."""
+    """Tokens in one option's sequence. A long option is cut first, then evidence, passage and the question's start."""
     dagatn: DaGATNConfig = field(default_factory=DaGATNConfig)
     cegi: CEGIConfig = field(default_factory=CEGIConfig)
     head_settings: dict[

@@ -60,7 +60,7 @@ class TrainConfig(LoopConfig):
     """For every stage. `auto` is bf16 on a GPU that has it, fp16 on an older one, and fp32 on a CPU."""
     init_from: str | None = None
     """Start from the weights of this saved model or checkpoint, with a new optimizer and schedule. Its
-    `model.*` settings apply, but for those that you give."""
+    `model.*` settings and its evidence apply, but for those that you give."""
     timeout_seconds: Annotated[float, Field(gt=0, le=1e6)] = 1800.0
     """How long a process waits for the others before it takes one of them to hang, and ends."""
     evidence_dropout: Fraction = 0.0
