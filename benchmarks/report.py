@@ -1,6 +1,7 @@
 """A benchmark's figures as tables, files and a plot."""
 
 import logging
+import os
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
@@ -34,10 +35,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def heading(figures: Row) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in figures["versions"].items() if version)
+    spins = os.environ.get("GOMP_SPINCOUNT", "unset")
     return (
         f"{figures['head']} on {figures['backbone']} ({figures['layers']} layers, random weights), "
         f"{figures['questions']} questions, {figures['steps']} steps of {figures['global_batch_size']}, "
-        f"{figures['rounds']} round(s).\n{figures['device']}; {versions}."
+        f"{figures['rounds']} round(s).\n{figures['device']}; GOMP_SPINCOUNT={spins}; {versions}."
     )
 
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from mcreason.benchmarks.bench import Bench, total_tokens
-from mcreason.benchmarks.case import OUT_OF_MEMORY, Case, Row, Steps, measure
+from mcreason.benchmarks.case import OUT_OF_MEMORY, Case, Row, Steps
+from mcreason.benchmarks.runner import measure
 from mcreason.modeling.inputs.features import batch_tokens, encoded_tokens
 from mcreason.training.distributed.memory import ModelSize
 from mcreason.training.planning import step_time

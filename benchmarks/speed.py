@@ -9,8 +9,9 @@ import torch
 
 from mcreason.benchmarks import report
 from mcreason.benchmarks.bench import Bench, Results
-from mcreason.benchmarks.case import Case, measure
+from mcreason.benchmarks.case import Case
 from mcreason.benchmarks.rounds import BaselineSearch, compare
+from mcreason.benchmarks.runner import measure
 from mcreason.inference.batching import answering_dtype
 from mcreason.training.distributed.cluster import DTYPES
 from mcreason.training.distributed.machine import cores

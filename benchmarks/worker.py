@@ -45,7 +45,7 @@ class InMemory:
 
 
 def run_case(path: Path) -> None:
-    """Run the case that `case.measure` wrote to `path`, and write `result.json` beside it."""
+    """Run the case that `runner.measure` wrote to `path`, and write `result.json` beside it."""
     spec = json.loads(path.read_bytes())
     recipe, case, steps = from_flat(spec["recipe"]), Case(**spec["case"]), spec["steps"]
     questions = [question for step in steps for question in step]

@@ -13,13 +13,10 @@ from typing import Any, NoReturn, TextIO
 from mcreason.common import exits
 from mcreason.common.command import LAUNCHER
 from mcreason.common.errors import UserError
+from mcreason.common.threads import set_spin_count
 from mcreason.launch import processes
 from mcreason.launch.arguments import parse
 from mcreason.training.distributed.machine import cores
-
-SPIN_COUNT = 2000
-"""How often an idle OpenMP thread looks for work before it sleeps. The default, 300,000, takes milliseconds, during
-which it keeps the thread that it waits for off a busy CPU. With none at all, every operator has to wake it."""
 
 
 class _Formatter(logging.Formatter):
@@ -80,11 +77,16 @@ def _set_up_environment() -> None:
     if not processes.is_main() or not sys.stderr.isatty():
         for name in "HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS", "TQDM_DISABLE":
             os.environ.setdefault(name, "1")
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", str(SPIN_COUNT))
     if "LOCAL_SIZE" in os.environ and "LOCAL_RANK" in os.environ:  # the `deepspeed` launcher's name for it
         os.environ.setdefault("LOCAL_WORLD_SIZE", os.environ["LOCAL_SIZE"])
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cores() // int(os.environ["LOCAL_SIZE"]))))
+
+
+def _local_processes(options: argparse.Namespace) -> int:
+    """How many processes the job computes in on this machine: a launcher's ranks, or all of a search's workers."""
+    given = vars(options)
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or given.get("processes") or given.get("each") or 1)
+    return ranks * int(given.get("workers") or 1)
 
 
 def _run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
@@ -112,6 +114,7 @@ def main() -> NoReturn:
     arguments = sys.argv[1:]
     _set_up_environment()
     options = parse(arguments)
+    set_spin_count(_local_processes(options))
     _set_up_logging()
     try:
         code = _run(options, arguments)

@@ -23,6 +23,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'mcreason' has no attribute {name!r}")
+        if name in ("load", "train", "Head"):  # torch comes next, and reads the setting as it loads
+            import_module("mcreason.common.threads").set_spin_count(only_if_busy=True)
         return getattr(import_module(_HOMES.get(name, "mcreason._interface")), name)
 
     def __dir__() -> list[str]:

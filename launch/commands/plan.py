@@ -23,7 +23,7 @@ def add_to(top: Any) -> None:
     add = parser.add_argument
     add("--gpus", type=natural, metavar="N", help="plan for 1 to N; 1 by default, and 0 for this machine's CPU")
     add("--processes", dest="cpu_processes", type=count, metavar="N", help="plan for 1 to N on a CPU")
-    add("--memory", type=size, metavar="SIZE", help="of each GPU or process; the card's, so 24GB, by default")
+    add("--memory", type=size, metavar="SIZE", help="that torch sees of each GPU or process; the card's by default")
     speed = parser.add_mutually_exclusive_group()
     speed.add_argument("--card", metavar="NAME", help="such as t4, rtx4090, a100 or h100; rtx3090 by default")
     speed.add_argument("--bench", type=Path, metavar="FILE", help="go by the times in this bench.json")

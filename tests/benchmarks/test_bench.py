@@ -10,8 +10,9 @@ from accelerate.state import AcceleratorState
 
 from mcreason.benchmarks import baselines, graph_layer, rounds, speed
 from mcreason.benchmarks.bench import Bench, run_bench
-from mcreason.benchmarks.case import Case, measure
+from mcreason.benchmarks.case import Case
 from mcreason.benchmarks.options import BenchOptions
+from mcreason.benchmarks.runner import measure
 from mcreason.benchmarks.stopwatch import Stopwatch
 from mcreason.common.devices import default_device
 from mcreason.common.errors import UserError

@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 
+from mcreason.common.threads import BUSY_SPIN_COUNT
 from mcreason.launch import cli
 from support import DEADLINE, MCREASON, ROOT, background, command, json_lines, shell
 
@@ -21,23 +22,28 @@ def test_the_deepspeed_launchers_flag_is_accepted():
 
 
 @pytest.mark.parametrize(
-    ("given", "spins"),
-    [({}, str(cli.SPIN_COUNT)), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "ACTIVE"}, None)],
+    ("words", "variables", "processes"),
+    [
+        ("plan quickstart --processes 4", {}, 1),
+        ("train quickstart --processes 2", {}, 2),
+        ("train quickstart", {"LOCAL_WORLD_SIZE": "4"}, 4),
+        ("search quickstart --workers 3 --processes 2", {}, 6),
+    ],
 )
-def test_idle_threads_soon_sleep_unless_the_user_says_otherwise(given, spins):
-    with mock.patch.dict(os.environ, given, clear=True):
-        cli._set_up_environment()
-        assert os.environ.get("GOMP_SPINCOUNT") == spins
+def test_the_spin_count_is_chosen_for_all_of_a_jobs_processes(words, variables, processes):
+    with mock.patch.dict(os.environ, variables):
+        assert cli._local_processes(cli.parse(words.split())) == processes
 
 
 def test_a_redirected_log_is_plain_lines_and_stale_mpi_variables_do_no_harm(job, tmp_path):
     stale = {"PMI_SIZE": "4", "PMI_RANK": "2", "OMPI_COMM_WORLD_SIZE": "4"}
-    with background(job.argv(), tmp_path / "log", OMP_DISPLAY_ENV="VERBOSE", **stale) as process:
+    crowded = {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)) + 1), "OMP_DISPLAY_ENV": "VERBOSE"}
+    with background(job.argv(), tmp_path / "log", **crowded, **stale) as process:
         assert process.wait(DEADLINE) == 0
     log = (tmp_path / "log").read_bytes()
     assert b"\r" not in log and b"\x1b" not in log and b"Loading weights" not in log
     assert b"100% 6/6" in log and job.summary()["processes"] == 1
-    assert f"GOMP_SPINCOUNT = '{cli.SPIN_COUNT}'".encode() in log, "OpenMP started before the setting was made"
+    assert f"GOMP_SPINCOUNT = '{BUSY_SPIN_COUNT}'".encode() in log, "OpenMP started before the setting was made"
 
 
 @pytest.mark.parametrize(

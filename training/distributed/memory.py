@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mcreason.modeling.reader import Reader
 
 LIBRARY_BYTES = {"cpu": 550 * 2**20, "cuda": 0}
-"""Python and torch themselves. A GPU's context is outside what torch counts, and comes out of the unusable share."""
+"""Python and torch themselves. A GPU's context is outside what torch counts, and is not among its free memory."""
 BUCKET_VALUES = 50_000_000
 """ZeRO-2 keeps two buckets for its communication."""
 USABLE = 0.9

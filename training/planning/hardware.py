@@ -18,6 +18,8 @@ DEFAULT_CARD = "rtx3090"
 DEFAULT_LINK = "pcie4"
 ATTAINED = 0.8
 """The share of a card's nominal rates that one large operation reaches."""
+CONTEXT_BYTES = 2**29
+"""What CUDA's context takes of a GPU. Training plans by the memory that is free after it."""
 LOOPBACK = 1.5e9
 """Bytes a second between processes on a CPU."""
 PRODUCT_SIZES = {"cuda": (256, 1024, 4096, 8192), "cpu": (256, 768, 1536)}
@@ -39,13 +41,14 @@ class Hardware:
     """Bytes a second, as `link` is."""
     link: float
     memory: int
-    """The bytes of each GPU, or of the whole machine for a CPU."""
+    """The bytes that torch sees of each GPU, or of the whole machine for a CPU."""
     threads: int = 1
     """The threads that one process alone has on a CPU, and that `flops` and `bandwidth` were measured with."""
     cores: int = 1
 
     def memory_each(self, processes: int) -> int:
-        return self.memory if self.device == "cuda" else self.memory // processes
+        """The bytes that each process can use."""
+        return max(0, self.memory - CONTEXT_BYTES) if self.device == "cuda" else self.memory // processes
 
 
 def link_speed(name: str) -> float:
@@ -70,7 +73,7 @@ def card(name: str, link: str | None, precision: str, attention: str = "auto") -
         ATTAINED * 1e12 * known["tflops"][1 if precision == "fp32" else 0],
         ATTAINED * 1e9 * known["bandwidth"],
         link_speed(link),
-        known["memory"] * 2**30,
+        int(known["memory"] * 2**30),
     )
 
 

@@ -48,6 +48,15 @@ def test_the_papers_recipes_are_planned_to_fit_one_24_gb_card(recipe):
     assert result["recommended"] == "single" and not by_backend(result)["single"]["checkpointing"]
 
 
+def test_a_card_is_planned_by_the_memory_that_it_gives_and_not_by_its_name():
+    def plan(*hardware):
+        return by_backend(planned("dagatn-reclor", "train.global_batch_size=64", *hardware))["single"]
+
+    for card, seen, named in ("l40s", 44.4, 48), ("a10", 22.0, 24):
+        usable = 0.9 * (seen - 0.5) * GIB  # after CUDA's context and the allocator's gaps
+        assert plan("--card", card)["total"] <= usable < plan("--memory", f"{named}GB")["total"]
+
+
 def test_dagatns_steps_state_and_disk_are_those_worked_out_by_hand():
     # A layer has 6 maps of 1024 x 1024 (two for positions), an MLP of 4096, and 12,288 + 1,024 biases and gains.
     layer = 6 * 1024**2 + 2 * 1024 * 4096 + 12_288 + 1_024
