@@ -9,7 +9,7 @@ import torch
 
 from mcreason.common.errors import OutOfMemory, UserError, is_out_of_memory
 from mcreason.common.process_group import Group
-from mcreason.modeling.inputs.packing import ANSWERING_TOKENS, pack
+from mcreason.modeling.inputs.bucketing import ANSWERING_TOKENS, bucket_by_size
 
 log = logging.getLogger(__name__)
 
@@ -94,4 +94,4 @@ def map_in_batches(
         middle = len(batch) // 2
         return attempt(batch[:middle]) + attempt(batch[middle:])
 
-    return group.map(pack(range(len(sizes)), sizes, budget), attempt, "Answering")
+    return group.map(bucket_by_size(range(len(sizes)), sizes, budget), attempt, "Answering")

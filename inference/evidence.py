@@ -14,7 +14,7 @@ from mcreason.inference.locate import find_model
 from mcreason.modeling.evidence import evidence_sources
 
 
-def find_evidence(model: str, source: Source, group: Group) -> Iterator[evidence_sources.Evidenced]:
+def find_evidence(model: str, source: Source, group: Group) -> Iterator[evidence_sources.WithEvidence]:
     for _ in source:  # finds a bad row before weights load
         pass
     path = Path(model).expanduser()

@@ -13,8 +13,8 @@ from mcreason.common.process_group import Group
 from mcreason.common.question import Question
 from mcreason.inference import scoring
 from mcreason.modeling.inputs.batch import Batch
+from mcreason.modeling.inputs.bucketing import bucket_by_size
 from mcreason.modeling.inputs.features import Featurizer
-from mcreason.modeling.inputs.packing import pack
 from mcreason.modeling.reader import Reader
 from mcreason.training.config.loop_config import TrainConfig
 from mcreason.training.distributed.memory import ModelSize
@@ -106,7 +106,7 @@ class ReaderTask:
 
 
 def predict(reader: Reader, features: FeatureSet, group: Group, budget: int) -> list[list[float]]:
-    batches = pack(range(len(features)), features.sizes, budget)
+    batches = bucket_by_size(range(len(features)), features.sizes, budget)
     return group.map(batches, lambda indices: reader.probabilities(features.take(indices)), "Evaluating")
 
 

@@ -18,8 +18,8 @@ from mcreason.modeling.evidence.generator_config import DecodingConfig, FactsCon
 from mcreason.modeling.evidence.knowledge.facts import FactFinder
 from mcreason.modeling.evidence.knowledge.graph_index import Graph
 from mcreason.modeling.evidence.knowledge.relations import RELATIONS
-from mcreason.modeling.evidence.relevance import EvidenceSource, Found, drop_irrelevant
-from mcreason.modeling.evidence.retrieval import Retrieved
+from mcreason.modeling.evidence.relevance import EvidenceSource, Sentences, drop_irrelevant
+from mcreason.modeling.evidence.retrieval import RetrievalSource
 
 FORMAT_VERSION = 2
 """Version 2 added the kind `retrieved`, the filter `use_options`, and the threshold's file."""
@@ -29,8 +29,8 @@ THRESHOLD = "relevance.json"
 QUESTIONS_AT_ONCE = 4096
 
 
-def given(questions: Sequence[Question]) -> list[Found]:
-    return [Found(question.evidence, question.option_evidence) for question in questions]
+def given(questions: Sequence[Question]) -> list[Sentences]:
+    return [Sentences(question.evidence, question.option_evidence) for question in questions]
 
 
 def textual_prompt(question: Question) -> Prompt:
@@ -41,18 +41,18 @@ def factual_prompt(subject: str, relation: str) -> Prompt:
     return subject, RELATIONS[relation].words
 
 
-class Textual:
+class TextualSource:
     """Section 4.1.1: the next sentence after passage and question."""
 
     def __init__(self, folder: Path, decoding: DecodingConfig, group: Group) -> None:
         self.generate = CachedGenerator(folder, decoding, group, sentence=True)
 
-    def __call__(self, questions: Sequence[Question]) -> list[Found]:
+    def __call__(self, questions: Sequence[Question]) -> list[Sentences]:
         written = self.generate(map(textual_prompt, questions), "Writing evidence")
-        return [Found([text for text in written[textual_prompt(question)][:1] if text]) for question in questions]
+        return [Sentences([text for text in written[textual_prompt(question)][:1] if text]) for question in questions]
 
 
-class Factual:
+class FactualSource:
     """Section 4.1.2: the graph's triples about the question's entities, and those that the generator adds."""
 
     def __init__(self, folder: Path, decoding: DecodingConfig, filters: FactsConfig, group: Group) -> None:
@@ -66,12 +66,12 @@ class Factual:
         written = self.generate(prompts.values(), "Completing triples")
         return {pair: written[prompt] for pair, prompt in prompts.items()}
 
-    def __call__(self, questions: Sequence[Question]) -> list[Found]:
+    def __call__(self, questions: Sequence[Question]) -> list[Sentences]:
         finder, shares = self.finder, list(chunks(range(len(questions)), 64))
         asked = self.group.map(shares, lambda share: [finder.requests(questions[i]) for i in share], "Finding entities")
         objects = self.complete(pair for pairs in asked for pair in pairs)
         return self.group.map(
-            shares, lambda share: [Found(finder.facts(questions[i], objects)) for i in share], "Finding facts"
+            shares, lambda share: [Sentences(finder.facts(questions[i], objects)) for i in share], "Finding facts"
         )
 
 
@@ -96,17 +96,17 @@ def open_source(folder: Path, group: Group, decoding_changes: Mapping[str, objec
     verify_checksums(folder)
     try:
         if content["kind"] == "retrieved":
-            return Retrieved(folder, TypeAdapter(RetrievalConfig).validate_python(content["retrieval"]), group)
+            return RetrievalSource(folder, TypeAdapter(RetrievalConfig).validate_python(content["retrieval"]), group)
         decoding = TypeAdapter(DecodingConfig).validate_python({**content["decoding"], **(decoding_changes or {})})
         if content["kind"] == "textual":
-            return Textual(folder, decoding, group)
-        return Factual(folder, decoding, TypeAdapter(FactsConfig).validate_python(content["filters"]), group)
+            return TextualSource(folder, decoding, group)
+        return FactualSource(folder, decoding, TypeAdapter(FactsConfig).validate_python(content["filters"]), group)
     except (KeyError, TypeError, ValidationError) as error:
         raise DamagedFile(f"{folder / DESCRIPTION} is damaged: {error}") from error
 
 
 def with_threshold(sources: Mapping[str, EvidenceSource], min_relevance: float) -> dict[str, EvidenceSource]:
-    def filtered(source: EvidenceSource, questions: Sequence[Question]) -> list[Found]:
+    def filtered(source: EvidenceSource, questions: Sequence[Question]) -> list[Sentences]:
         return [drop_irrelevant(*pair, min_relevance) for pair in zip(questions, source(questions), strict=True)]
 
     return {name: partial(filtered, source) if min_relevance else source for name, source in sources.items()}
@@ -128,7 +128,7 @@ def open_sources(folder: Path, names: Iterable[str], group: Group) -> dict[str, 
     return with_threshold(sources, min_relevance)
 
 
-class Evidenced(NamedTuple):
+class WithEvidence(NamedTuple):
     question: Question
     sources: list[str]
     """Where each sentence of `question.all_evidence` came from."""
@@ -144,7 +144,7 @@ class Evidenced(NamedTuple):
         return row
 
 
-def add_evidence(questions: Iterable[Question], sources: Mapping[str, EvidenceSource]) -> Iterator[Evidenced]:
+def add_evidence(questions: Iterable[Question], sources: Mapping[str, EvidenceSource]) -> Iterator[WithEvidence]:
     """The questions with the evidence of these sources, in their order, and no other."""
     for chunk in chunks(questions, QUESTIONS_AT_ONCE):
         found = {name: source(chunk) for name, source in sources.items()}
@@ -152,7 +152,7 @@ def add_evidence(questions: Iterable[Question], sources: Mapping[str, EvidenceSo
             yield _evidenced(question, {name: found[name][index] for name in sources})
 
 
-def _evidenced(question: Question, found: Mapping[str, Found]) -> Evidenced:
+def _evidenced(question: Question, found: Mapping[str, Sentences]) -> WithEvidence:
     shared = [(name, text) for name, each in found.items() for text in each.shared]
     by_option = [
         [(name, text) for name, each in found.items() if each.by_option for text in each.by_option[index]]
@@ -163,4 +163,4 @@ def _evidenced(question: Question, found: Mapping[str, Found]) -> Evidenced:
         question = replace(question, evidence=evidence, option_evidence=tuple(own) if any(own) else ())
     except ValueError as error:
         raise UserError(f"question {question.id} cannot take its evidence: {error}") from error
-    return Evidenced(question, [name for pieces in (shared, *by_option) for name, _ in pieces])
+    return WithEvidence(question, [name for pieces in (shared, *by_option) for name, _ in pieces])

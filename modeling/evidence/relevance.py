@@ -8,14 +8,14 @@ from mcreason.modeling.evidence.knowledge.entities import is_no_answer
 from mcreason.modeling.evidence.words import content_terms
 
 
-class Found(NamedTuple):
+class Sentences(NamedTuple):
     shared: Sequence[str] = ()
     """The sentences that belong to the whole question, best first."""
     by_option: Sequence[Sequence[str]] = ()
     """Empty, or each option's own."""
 
 
-EvidenceSource = Callable[[Sequence[Question]], list[Found]]
+EvidenceSource = Callable[[Sequence[Question]], list[Sentences]]
 """A question's sentences never depend on its label, its options' order or the other questions."""
 
 
@@ -30,7 +30,7 @@ def relevance(sentence: str, topic: frozenset[str]) -> float:
     return (matches - 1) / (len(words) - 1) if matches > 1 else 0.0
 
 
-def drop_irrelevant(question: Question, found: Found, min_relevance: float) -> Found:
+def drop_irrelevant(question: Question, found: Sentences, min_relevance: float) -> Sentences:
     """Drop the sentences below `min_relevance`. An option's own are not credited for other options' words."""
 
     def relevant(sentences: Sequence[str], topic: frozenset[str]) -> list[str]:
@@ -39,4 +39,4 @@ def drop_irrelevant(question: Question, found: Found, min_relevance: float) -> F
     asked = content_terms(question.context) | content_terms(question.question)
     options = [frozenset() if is_no_answer(text) else content_terms(text) for text in question.options]
     by_option = [relevant(own, asked | options[index]) for index, own in enumerate(found.by_option)]
-    return Found(relevant(found.shared, asked.union(*options)), by_option)
+    return Sentences(relevant(found.shared, asked.union(*options)), by_option)

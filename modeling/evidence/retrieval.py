@@ -13,7 +13,7 @@ from mcreason.common.process_group import Group, chunks
 from mcreason.common.question import Question
 from mcreason.modeling.evidence.generator_config import RetrievalConfig
 from mcreason.modeling.evidence.knowledge.entities import is_no_answer
-from mcreason.modeling.evidence.relevance import Found
+from mcreason.modeling.evidence.relevance import Sentences
 from mcreason.modeling.evidence.words import terms
 
 FORMAT_VERSION = 1
@@ -73,17 +73,17 @@ class SentenceIndex:
         return self._bm25.get_scores_from_ids(self._bm25.get_tokens_ids(sorted(query)))
 
 
-class Retrieved:
+class RetrievalSource:
     """An option's query is the distinct terms of the option, the question and the passage."""
 
     def __init__(self, folder: Path, config: RetrievalConfig, group: Group) -> None:
         self.index, self.config, self.group = SentenceIndex(folder), config, group
 
-    def __call__(self, questions: Sequence[Question]) -> list[Found]:
+    def __call__(self, questions: Sequence[Question]) -> list[Sentences]:
         shares = list(chunks(range(len(questions)), 64))
         return self.group.map(shares, lambda share: [self._search(questions[i]) for i in share], "Retrieving")
 
-    def _search(self, question: Question) -> Found:
+    def _search(self, question: Question) -> Sentences:
         asked = set(terms(question.question))
         passage = set(terms(question.context)) - asked
         shared = self.index.scores(asked)
@@ -92,9 +92,9 @@ class Retrieved:
         queries = [set() if is_no_answer(option) else set(terms(option)) - asked for option in question.options]
         hits = [_top(shared + self.index.scores(query), self.config.top_k) for query in queries]
         if not self.config.pooled:
-            return Found(by_option=[[self.index[number] for _, number in own] for own in hits])
+            return Sentences(by_option=[[self.index[number] for _, number in own] for own in hits])
         ranked = dict.fromkeys(number for _, number in sorted(hit for own in hits for hit in own))
-        return Found([self.index[number] for number in ranked])
+        return Sentences([self.index[number] for number in ranked])
 
 
 def _top(scores: np.ndarray, count: int) -> list[tuple[float, int]]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from mcreason.modeling.inputs.packing import FASTEST_TOKENS
+from mcreason.modeling.inputs.bucketing import FASTEST_TOKENS
 
 if TYPE_CHECKING:
     from mcreason.modeling.reader import Reader

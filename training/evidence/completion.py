@@ -19,7 +19,7 @@ def complete_table(model: str, file: str, beams: int | None, group: Group) -> It
     folder, _ = find_trained(model, "factual")
     rows = list(read_pairs(resolve(file)))
     source = evidence_sources.open_source(folder, group, {"strategy": "beam", "beams": beams} if beams else None)
-    assert isinstance(source, evidence_sources.Factual)
+    assert isinstance(source, evidence_sources.FactualSource)
     for pairs in chunks(rows, evidence_sources.QUESTIONS_AT_ONCE):
         objects = source.complete(pairs)
         for subject, relation in pairs:

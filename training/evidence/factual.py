@@ -111,7 +111,7 @@ class FactualTraining:
 
         scorer = self._new_scorer()
         scorer.load_state_dict(load_file(scorer_folder / ScorerTask.WEIGHTS))
-        source = evidence_sources.Factual(model, self.config.decoding, self.config.filters, stages.cluster)
+        source = evidence_sources.FactualSource(model, self.config.decoding, self.config.filters, stages.cluster)
         true = self._true(self.test)
         objects = source.complete((triple.subject, triple.relation) for triple in true)
         written = {

@@ -39,7 +39,7 @@ RECITING = 0.1
 Training = TextualTraining | FactualTraining | RetrievedTraining
 
 
-def write_evidenced(questions: Iterable[evidence_sources.Evidenced], file: TextIO | None) -> None:
+def write_evidenced(questions: Iterable[evidence_sources.WithEvidence], file: TextIO | None) -> None:
     """JSON Lines that `evidence.sources=[given]` reads back. Every process draws the questions, and one has a file."""
     for evidenced in questions:
         if file:

@@ -12,7 +12,7 @@ from mcreason.inference import scoring
 from mcreason.modeling.evidence.generation.generator import Generator
 from mcreason.modeling.evidence.generation.sequences import Example, GeneratorBatch, TokenizedExample, pack_examples
 from mcreason.modeling.evidence.knowledge.relations import Triple
-from mcreason.modeling.inputs.packing import pack
+from mcreason.modeling.inputs.bucketing import bucket_by_size
 from mcreason.training.distributed.memory import ModelSize
 from mcreason.training.evidence.scorer import BilinearAvg, TripleBatch
 from mcreason.training.loop.task import Evaluation
@@ -48,7 +48,7 @@ def token_perplexity(
         return list(zip(nll.tolist(), counts.tolist(), strict=True))
 
     generator.eval()
-    batches = pack(range(len(examples)), [len(each.prompt) + len(each.target) for each in examples], budget)
+    batches = bucket_by_size(range(len(examples)), [len(each.prompt) + len(each.target) for each in examples], budget)
     nll, counts = zip(*group.map(batches, score, "Evaluating"), strict=True)
     return Perplexity().compute(nll=nll, tokens=counts)["perplexity"]
 

@@ -16,7 +16,7 @@ from mcreason.modeling.evidence import evidence_sources
 from mcreason.modeling.evidence.generation.generator import Generator, check_backbone
 from mcreason.modeling.evidence.generation.sequences import Example, TokenizedExample
 from mcreason.modeling.evidence.generator_config import DecodingConfig, GeneratorConfig
-from mcreason.modeling.evidence.relevance import EvidenceSource, Found
+from mcreason.modeling.evidence.relevance import EvidenceSource, Sentences
 from mcreason.training.config.evidence_config import TextualConfig
 from mcreason.training.evidence.corpora import read_explanations, read_sentences
 from mcreason.training.evidence.stages import Report, Stages, check_finished, check_generator, find_trained
@@ -105,8 +105,8 @@ class TextualTraining:
     def out_of_fold(self, stages: Stages) -> EvidenceSource:
         """A source for the training questions, each written for by the generator that did not see it."""
 
-        def write(questions: Sequence[Question]) -> list[Found]:
-            found: dict[Question, Found] = {}
+        def write(questions: Sequence[Question]) -> list[Sentences]:
+            found: dict[Question, Sentences] = {}
             for fold in range(self.config.folds):
                 members = [question for question in questions if fold_of(question, self.config.folds) == fold]
                 source = evidence_sources.open_source(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mcreason.modeling.inputs.packing import pack
+from mcreason.modeling.inputs.bucketing import bucket_by_size
 from mcreason.training.config.loop_config import LoopConfig, TrainConfig
 
 
@@ -69,7 +69,7 @@ def share_out(
         rank = loads.index(min(loads))
         shares[rank].append(index)
         loads[rank] += sizes[index]
-    plans = [pack(share, sizes, budget, max_examples) for share in shares]
+    plans = [bucket_by_size(share, sizes, budget, max_examples) for share in shares]
     count = max(map(len, plans))
     for plan in plans:
         while len(plan) < count:

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from mcreason.modeling.inputs.bucketing import bucket_by_size
 from mcreason.modeling.inputs.features import Features, encoded_tokens
-from mcreason.modeling.inputs.packing import pack
 from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.distributed.memory import Fit, ModelSize, Setup
 from mcreason.training.loop.schedule import Schedule, share_out
@@ -102,7 +102,7 @@ class StepModel:
 
     def evaluation_seconds(self, question_tokens: Sequence[int], count: int) -> float:
         """The time to score `count` questions with these token counts."""
-        batches = pack(range(len(question_tokens)), question_tokens, self.fit.tokens)
+        batches = bucket_by_size(range(len(question_tokens)), question_tokens, self.fit.tokens)
         seconds = sum(self._pass(sum(question_tokens[index] for index in batch), training=False) for batch in batches)
         return seconds * count / len(question_tokens) / self.setup.processes
 

@@ -8,7 +8,7 @@ from mcreason.inference import saved
 from mcreason.inference.answering import Answerer
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.config import ModelConfig
-from mcreason.modeling.evidence.relevance import Found
+from mcreason.modeling.evidence.relevance import Sentences
 from mcreason.modeling.reader import Reader
 
 
@@ -34,13 +34,13 @@ def informed(untrained):
 
     def retrieved(question):
         own = [[f"{text} It is known.", "So it is, if it rains."] for text in question.options]
-        return Found(by_option=[own[0], [], *own[2:]])
+        return Sentences(by_option=[own[0], [], *own[2:]])
 
     def make(*arguments, **settings):
         model = untrained(*arguments, **{"max_length": 400} | settings)
         model.sources = {
-            "textual": lambda questions: [Found(["The barn is wet, because it rains."]) for _ in questions],
-            "factual": lambda questions: [Found(["A lamp is hot.", "A door can be open."]) for _ in questions],
+            "textual": lambda questions: [Sentences(["The barn is wet, because it rains."]) for _ in questions],
+            "factual": lambda questions: [Sentences(["A lamp is hot.", "A door can be open."]) for _ in questions],
             "retrieved": lambda questions: list(map(retrieved, questions)),
         }
         return model

@@ -10,7 +10,7 @@ from mcreason.common.question import Question
 from mcreason.data.datasets import logic
 from mcreason.inference.explain import explain
 from mcreason.modeling.config import CEGIConfig, DaGATNConfig
-from mcreason.modeling.evidence.relevance import Found
+from mcreason.modeling.evidence.relevance import Sentences
 from mcreason.modeling.heads.cegi import squash
 
 QUESTION = Question(
@@ -306,7 +306,7 @@ def test_filters_and_the_limit_count_what_they_leave_out(untrained):
 
 def test_questions_past_the_limit_get_neither_evidence_nor_an_answer(untrained):
     model, asked = untrained("plain"), []
-    model.sources = {"given": lambda questions: asked.extend(questions) or [Found() for _ in questions]}
+    model.sources = {"given": lambda questions: asked.extend(questions) or [Sentences() for _ in questions]}
     page = explain(model, logic.generate("dev"), limit=2)
     assert len(asked) == 2
     assert page.summary == "Showing 2 of 200 questions. Left out: 198 past the limit."

@@ -6,7 +6,7 @@ from mcreason.common.errors import UserError
 from mcreason.common.question import MAX_CHARACTERS, Question
 from mcreason.modeling.evidence.controls import mismatched
 from mcreason.modeling.evidence.evidence_sources import add_evidence, given, with_threshold
-from mcreason.modeling.evidence.relevance import Found, relevance
+from mcreason.modeling.evidence.relevance import Sentences, relevance
 from mcreason.modeling.evidence.words import content_terms
 
 QUESTION = Question("1", "I found the feelings hard.", "Where do the boats stay?", ("in a harbor", "in a barn"))
@@ -38,7 +38,7 @@ def test_the_threshold_judges_an_options_sentences_by_that_option_alone():
 
 def test_a_row_says_whose_each_sentence_is_and_where_it_came_from():
     question = replace(QUESTION, evidence=("g",), option_evidence=((), ("g2",)))
-    sources = {"retrieved": lambda questions: [Found(by_option=[["r1", "r1b"], ["r2"]])], "given": given}
+    sources = {"retrieved": lambda questions: [Sentences(by_option=[["r1", "r1b"], ["r2"]])], "given": given}
     row = next(add_evidence([question], sources)).to_json()
     assert {key: value for key, value in row.items() if "evidence" in key} == {
         "evidence": ["g"],
@@ -48,7 +48,7 @@ def test_a_row_says_whose_each_sentence_is_and_where_it_came_from():
     }
     assert next(add_evidence([question], {})).question == QUESTION
     with pytest.raises(UserError, match="question 1 cannot take its evidence"):
-        list(add_evidence([question], {"textual": lambda questions: [Found(["x" * MAX_CHARACTERS])]}))
+        list(add_evidence([question], {"textual": lambda questions: [Sentences(["x" * MAX_CHARACTERS])]}))
 
 
 @pytest.mark.parametrize("count", [2, 3, 50])

@@ -32,7 +32,7 @@ def index(tmp_path_factory):
 
 
 def search(index, question, **settings):
-    (found,) = retrieval.Retrieved(index, RetrievalConfig(**settings), Group())([question])
+    (found,) = retrieval.RetrievalSource(index, RetrievalConfig(**settings), Group())([question])
     return found
 
 

@@ -8,7 +8,9 @@ ANSWERING_TOKENS = {"cpu": 2560, "cuda": 32768}
 """The same without a backward pass, which leaves more of a CPU's cache to the batch."""
 
 
-def pack(indices: Iterable[int], sizes: Sequence[int], budget: int, max_examples: int | None = None) -> list[list[int]]:
+def bucket_by_size(
+    indices: Iterable[int], sizes: Sequence[int], budget: int, max_examples: int | None = None
+) -> list[list[int]]:
     """Batches of similar sizes, largest first, each within `budget` once padded, and of `max_examples` at most.
 
     An example that is over the budget by itself is a batch of one.
