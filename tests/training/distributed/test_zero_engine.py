@@ -95,6 +95,23 @@ def test_reducing_once_or_for_each_micro_batch_is_the_same_step(job, monkeypatch
     assert len(reductions) == 1 + 2 * (4 if each_micro_batch else 1)  # the first is the trial micro-batch's
 
 
+@pytest.mark.parametrize(
+    ("own_file", "dtype"), [({}, torch.bfloat16), ({"communication_data_type": "fp32"}, torch.float32)]
+)
+def test_bf16_gradients_are_reduced_in_bf16_unless_the_users_file_says_fp32(own_file, dtype):
+    settings = TrainConfig(precision="bf16")
+    with one_rank(), mock.patch("mcreason.training.distributed.launcher_settings._read", lambda path: own_file):
+        engine = start_engine(nn.Linear(4, 4), settings, Cluster(settings, "zero2"))
+        assert engine.zero.communication_data_type == dtype
+
+
+@pytest.mark.parametrize(("ranks", "documented"), [(2, 0.0025), (64, 0.01)])
+def test_the_simulated_error_of_a_ring_sum_in_bf16_is_what_the_docs_give(ranks, documented):
+    gradients = torch.randn(ranks, 10_000, generator=torch.Generator().manual_seed(0))
+    exact, rounded = gradients.mean(0), sum(gradients.bfloat16() / ranks)
+    assert float((rounded - exact).norm() / exact.norm()) == pytest.approx(documented, rel=0.15)
+
+
 def test_ddp_on_one_rank_takes_the_same_steps(job, monkeypatch):
     """So that DDP runs over NCCL on a machine with one GPU, where no command would start it."""
     job |= {"train.precision": "fp32", "train.micro_batch_size": 3, "train.max_steps": 3}
