@@ -1,25 +1,34 @@
 """What `mcreason evaluate` reports."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
-from mcreason.data.overlap import passage_key
+from mcreason.data.overlap import to_compare_with
+from mcreason.data.seen import SEEN, UNKNOWN, Seen
 from mcreason.data.sources import Source
 from mcreason.inference import scoring
-from mcreason.inference.job import AnswerJob, without_labels
+from mcreason.inference.job import AnswerJob
+from mcreason.inference.locate import is_checkpoint
 
 
 def evaluate(
     job: AnswerJob, group: Group, *, by: Sequence[str] = (), seen: Sequence[Source] = (), evidence: str = "own"
 ) -> dict[str, Any]:
-    """The scores, also for each value of the fields in `by`, and without the questions that overlap `seen`."""
+    """The scores, also for each value of the fields in `by`, and without the questions that were trained on.
+
+    Those are known from the models' own records, or else from the training files in `seen`.
+    """
     fields = [name.strip().lower() for name in by]
     if unknown := set(fields) - job.fields:
         known = ", ".join(sorted(job.fields)[:50]) or "none"
         raise UserError(f"no question in {job.source.title} has a field {min(unknown)}; their other fields: {known}")
-    scores = scoring.report(job.answers(group, evidence), fields, _seen_flags(job, seen) if seen else None)
+    records = _training_records(job, seen)
+    scores = scoring.report(job.answers(group, evidence), fields, _seen_flags(job, records))
+    if not all(record.complete for record, _ in records):
+        scores |= {key: scores.get(key) for key in ("seen_count", "unseen")} | {"seen_complete": False}
     if job.unlabelled:
         scores["unlabelled"] = job.unlabelled
     if job.scoring:
@@ -29,6 +38,18 @@ def evaluate(
     return scores
 
 
-def _seen_flags(job: AnswerJob, seen: Sequence[Source]) -> list[bool]:
-    known = {passage_key(question) for source in seen for question in without_labels(source)}
-    return [passage_key(question) in known for question in job.questions()]
+def _training_records(job: AnswerJob, files: Sequence[Source]) -> list[tuple[Seen, bool]]:
+    """Return what each file or saved model has seen, and whether its text was mended."""
+    if files:
+        return [(Seen.of(to_compare_with(file)), True) for file in files]
+    return [(_record_of(Path(model.location)), model.mend) for model in job.models if model.kind == "saved"]
+
+
+def _record_of(model: Path) -> Seen:
+    return Seen.read((model.resolve().parents[1] if is_checkpoint(model) else model) / SEEN)
+
+
+def _seen_flags(job: AnswerJob, records: Sequence[tuple[Seen, bool]]) -> list[bool] | None:
+    """Return for each question whether any record has it, or None if nothing is known."""
+    flags = [[each in record for each in job.questions(mend)] for record, mend in records if record != UNKNOWN]
+    return list(map(any, zip(*flags, strict=True))) if flags else None

@@ -14,6 +14,7 @@ from mcreason.training.runs.backbone_digest import backbone_digest
 from mcreason.training.runs.head_digest import HEAD_CODE, head_digest
 from mcreason.training.runs.init_from import is_missing_path
 from mcreason.training.runs.record import has_begun, read_record
+from mcreason.training.runs.seen_record import run_sources
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def remaining_digests(recipe: Recipe) -> dict[str, str]:
     """For a finished run, which needs none of its input: the digests of what can still be read."""
     digests: dict[str, str] = {}
     with suppress(UserError):
-        sources = splits.sources_of(recipe.data)
+        sources = run_sources(recipe)
         digests |= splits.digests(sources)
         for training in trainings_of(recipe.evidence, sources, None).values():
             digests |= training.digests

@@ -1,6 +1,7 @@
 """A whole run, from a recipe to a saved model and its summary."""
 
 import logging
+import shutil
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ from mcreason.common.question import Question
 from mcreason.data import splits
 from mcreason.data.datasets.submissions import write_submission
 from mcreason.data.overlap import warn_of_overlap
+from mcreason.data.seen import SEEN
 from mcreason.inference import saved, scoring
 from mcreason.inference.calibration import fit_temperature, tempered
 from mcreason.modeling.backbones.backbone import Backbone
@@ -43,6 +45,7 @@ from mcreason.training.runs.credits import record_credits
 from mcreason.training.runs.model_card import write_card
 from mcreason.training.runs.names import SUMMARY
 from mcreason.training.runs.run_folder import RunFolder, has_progress
+from mcreason.training.runs.seen_record import record_seen, seen_before
 from mcreason.training.runs.starting_point import StartingPoint
 from mcreason.training.runs.trackers import check_installed
 
@@ -105,7 +108,9 @@ class TrainingRun:
         self.recipe, self.cluster, self.folder = recipe, cluster, RunFolder(recipe)
         if only and only not in recipe.evidence.sources:
             raise UserError(f"--only {only} needs {only} in evidence.sources")
-        self.sources = {} if only == "factual" else splits.sources_of(recipe.data)  # it learns from triples alone
+        self.seen_before = cluster.on_main(partial(seen_before, recipe))
+        # The factual generator learns from triples alone.
+        self.sources = {} if only == "factual" else splits.sources_of(recipe.data, self.seen_before)
         digests = splits.digests(self.sources)
         if not only:
             check_installed(recipe.train.report_to)
@@ -130,7 +135,7 @@ class TrainingRun:
             "%d process(es) on %s, %s, %s", cluster.world_size, cluster.device.type, cluster.backend, cluster.precision
         )
         report: dict[str, Any] = {"data": {split: source.title for split, source in self.sources.items()}}
-        report["overlap"] = cluster.on_main(partial(warn_of_overlap, self.sources))
+        report["overlap"] = cluster.on_main(partial(warn_of_overlap, self.sources, self.seen_before))
         report |= cross_validate(recipe, cluster, partial(_train, cluster=cluster))
         self.evidence.train_generators()
         questions = {split: self.evidence.questions(split) for split in self.sources}
@@ -209,6 +214,7 @@ class TrainingRun:
         task = ReaderTask(reader, self.features["train"], self.features.get("dev"), finish, dropout)
         trainer = Trainer(task, replace(settings, micro_batch_size=cluster.micro_batch_size), cluster)
         cluster.on_main(partial(record_credits, folder, self.recipe))
+        cluster.on_main(partial(record_seen, folder, self.seen_before, self.sources["train"]))
         untrained = {}
         if settings.eval_on_start and "dev" in questions:
             untrained = score_untrained(trainer, reader, questions["dev"], self.recipe)
@@ -226,6 +232,7 @@ class TrainingRun:
             scores = {"dev": scoring.scores(dev, labels)}
             write_predictions(self.folder.path / "dev_predictions.jsonl", self.features["dev"], dev)
         saved.save_reader(folder, reader, weights, {**details, "scores": scores})
+        shutil.copyfile(self.folder.path / SEEN, folder / SEEN)
         self.evidence.copy_generators(folder)
         write_card(folder, self.recipe, scores)
 

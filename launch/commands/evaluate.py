@@ -27,7 +27,7 @@ def add_to(top: Any) -> None:
         action="append",
         default=[],
         metavar="TRAIN",
-        help="also score without the questions whose passage is in this file, such as reclor:train",
+        help="what the model trained on, such as reclor:train, in place of its own record",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -41,6 +41,20 @@ def evaluate(options: Namespace, results: TextIO) -> None:
     with process_group() as group:
         scores = evaluation.evaluate(job, group, by=options.by, seen=seen, evidence=options.evidence)
     print(json.dumps(scores) if options.json else "\n".join(_lines(scores, options.seen)), file=results)
+
+
+def _seen_lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:
+    from mcreason.inference.scoring import accuracy_line, span
+
+    count, where = scores.get("seen_count"), " or ".join(training_files) or "training"
+    if (unseen := scores.get("unseen")) and (count or training_files):
+        line = accuracy_line(unseen["accuracy"], unseen["majority_accuracy"], unseen["count"], unseen["tie_count"])
+        yield f"without the {count} seen in {where}: {line}, 95% interval {span(unseen['interval'])}"
+    elif count:
+        yield f"all {count} are seen in {where}"
+    if scores.get("seen_complete") is False:
+        cause = "a model, or one that it started from, kept no record. --seen TRAIN names its training file"
+        yield f"it is unknown how many {'more ' if count else ''}were seen in training: {cause}"
 
 
 def _lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:
@@ -58,11 +72,6 @@ def _lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:
         yield f"answered {CONTROLS[scores['evidence']]}"
     if "unlabelled" in scores:
         yield f"skipped {scores['unlabelled']} without a label"
-    if unseen := scores.get("unseen"):
-        line = accuracy_line(unseen["accuracy"], unseen["majority_accuracy"], unseen["count"], unseen["tie_count"])
-        overlap = f"without the {scores['seen_count']} seen in {' or '.join(training_files)}"
-        yield f"{overlap}: {line}, 95% interval {span(unseen['interval'])}"
-    elif training_files:
-        yield f"all {scores['seen_count']} are seen in {' or '.join(training_files)}"
+    yield from _seen_lines(scores, training_files)
     for name, groups in scores.get("by", {}).items():
         yield f"\n{markdown_table(table_rows(name, groups))}"

@@ -10,12 +10,12 @@ import psutil
 
 from mcreason.common.errors import UserError
 from mcreason.data import splits
-from mcreason.data.overlap import passage_key
 from mcreason.modeling.config import ModelConfig
 from mcreason.training.config.loading import AUTO
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.distributed.machine import cores
 from mcreason.training.runs.run_settings import as_typed
+from mcreason.training.runs.seen_record import seen_before
 
 log = logging.getLogger(__name__)
 
@@ -70,21 +70,21 @@ class DatasetStats:
 
     questions: int
     passages: int
+    """Or lone questions with their twins. Those that the starting model has seen do not count."""
     tokens: int
     """Roughly, in the shared layout."""
 
     @classmethod
     def of(cls, recipe: Recipe) -> "DatasetStats":
         source = splits.sources_of(replace(recipe.data, dev_fraction=None, fold=None))["train"]
-        questions, passages, tokens = 0, set(), 0
+        questions = tokens = 0
         for question in source.labelled():
             questions += 1
-            passages.add(passage_key(question))
             shared = min(
                 (len(question.context) + len(question.question)) // CHARACTERS_PER_TOKEN, recipe.model.max_length
             )
             tokens += shared + sum(len(option) // CHARACTERS_PER_TOKEN + 2 for option in question.options)
-        return cls(questions, len(passages), tokens)
+        return cls(questions, len(splits.split_groups(source, recipe.data, seen_before(recipe)).groups), tokens)
 
 
 def choose(recipe: Recipe, auto: Collection[str]) -> dict[str, Any]:
@@ -134,7 +134,8 @@ def _held_out(recipe: Recipe, auto: Collection[str], stats: DatasetStats) -> dic
     if stats.passages < 2:
         raise UserError(
             "finetune scores the model on passages that it has not seen, and data.train has only one passage or "
-            "question. Give data.dev=FILE, or data.dev_fraction=null to train without a score."
+            "question that is new to the starting model, or none. Give data.dev=FILE, or "
+            "data.dev_fraction=null to train without a score."
         )
     if stats.questions < FOLDS_BELOW and "data.folds" in auto:
         return {"data.dev_fraction": None, "data.folds": min(FOLDS, stats.passages)}

@@ -26,7 +26,7 @@ def dry_run(recipe: Recipe, processes: int, backend: str | None) -> tuple[dict[s
     settle(recipe.train, backend, processes)
     with checked_run(recipe, Cluster(recipe.train)) as run, tempfile.TemporaryDirectory() as scratch:
         output, state = run.folder.path, _state(run.folder)
-        shared = overlap.warn_of_overlap(run.sources)
+        shared = overlap.warn_of_overlap(run.sources, run.seen_before)
         features = {
             split: run.prepare(split, replace(source, evidence="given" in recipe.evidence.sources), Path(scratch))
             for split, source in run.sources.items()

@@ -155,8 +155,8 @@ def test_scores_without_the_passages_that_training_saw(trained, tmp_path):
     train = write_questions(tmp_path / "train.jsonl", [replace(each, question="Else?") for each in questions[1:3]])
     rest = write_questions(tmp_path / "rest.jsonl", [questions[0], *questions[3:]])
     scores = json.loads(command("evaluate", trained(), file, "--seen", train, "--json"))
-    expected = json.loads(command("evaluate", trained(), rest, "--json"))
-    assert (scores["count"], scores["seen_count"], expected.pop("cut_count")) == (7, 2, 0)
+    expected = json.loads(command("evaluate", trained(), rest, "--json"))["unseen"]
+    assert (scores["count"], scores["seen_count"], expected["count"]) == (7, 2, 5)
     assert scores["unseen"] == expected | {"calibration_error": pytest.approx(expected["calibration_error"], abs=1e-5)}
     assert f"without the 2 seen in {train}: accuracy" in command("evaluate", trained(), file, "--seen", train)
     assert "all 7 are seen" in command("evaluate", trained(), file, "--seen", train, "--seen", rest)
