@@ -125,7 +125,7 @@ def load_recipe(name: str, overrides: Mapping[str, Any] | None = None) -> Recipe
     """`name` is a shipped recipe or a YAML file. Commands call `resolve_recipe`, which also knows stored runs."""
     path, given = locate_recipe(name), flatten(overrides or {})
     written = read_settings(path)
-    return from_flat(merge(path, DEFAULTS, written, given, given if shipped_name(written) else written | given))
+    return from_flat(merge(path, DEFAULTS, written, given, given if name in shipped("recipes") else written | given))
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -207,11 +207,6 @@ def _review_dev(written: dict[str, Any], given: Mapping[str, Any]) -> None:
 
 def _names(value: Any) -> set[str]:
     return {str(name) for name in (value if isinstance(value, list | tuple) else [value]) if name}
-
-
-def shipped_name(written: Mapping[str, Any]) -> str | None:
-    """The shipped recipe that says just this. By path or as a copy, it is still not the user's own settings."""
-    return next((name for name, path in shipped("recipes").items() if read_settings(path) == written), None)
 
 
 def _pass_to_stages(settings: dict[str, Any], by_user: Mapping[str, Any]) -> None:

@@ -105,8 +105,8 @@ class Cluster(Group):
         if gpu and self.accelerator.device.index is not None:  # for one process it has no index, unless the user says
             torch.cuda.set_device(self.accelerator.device)
         self.device = default_device() if gpu else torch.device("cpu")
-        # Messages go between hosts, so that they never wait for a GPU.
-        self._hosts = dist.new_group(backend="gloo", timeout=timeout) if self.world_size > 1 else None
+        # Small messages go over Gloo, so that they never wait for a GPU.
+        self._cpu_group = dist.new_group(backend="gloo", timeout=timeout) if self.world_size > 1 else None
         if self.zero:
             from deepspeed.utils import groups
 
@@ -137,12 +137,12 @@ class Cluster(Group):
         if self.world_size == 1:
             return [value]
         values: list[Any] = [None] * self.world_size
-        dist.all_gather_object(values, value, group=self._hosts)
+        dist.all_gather_object(values, value, group=self._cpu_group)
         return values
 
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether any process raised it."""
         raised = torch.tensor(flags, dtype=torch.int32)
         if self.world_size > 1:
-            dist.all_reduce(raised, group=self._hosts)
+            dist.all_reduce(raised, group=self._cpu_group)
         return raised.bool().tolist()

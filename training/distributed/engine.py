@@ -1,4 +1,4 @@
-"""A model and its optimizer on one backend. Both engines take the same step and hold the same state."""
+"""A model and its optimizer on one backend. Both engines hold the same state, and in fp32 take the same step."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -132,11 +132,11 @@ class ReplicatedEngine(Engine):
         super().__init__(model.to(cluster.device), settings, cluster)
         self.wrapped = cluster.accelerator.prepare(model)
         self.set_optimizer_steps(0)
-        # Without gradients to add to, a GPU saves a kernel for each parameter in a step's first backward pass.
-        # DDP's stay in its buckets, beside which new ones would be a second copy.
+        # On a GPU, `set_to_none=True` skips one add per parameter. DDP's gradients are views of its buckets, and
+        # new ones would be a second copy.
         alone = cluster.backend == "single"
-        self._frees_gradients = alone and cluster.device.type == "cuda"
-        if self._frees_gradients:
+        self._set_to_none = alone and cluster.device.type == "cuda"
+        if self._set_to_none:
             for parameter in self.parameters.values():  # so that the trial micro-batch has to fit beside them
                 parameter.grad = torch.zeros_like(parameter)
         elif alone:
@@ -160,7 +160,7 @@ class ReplicatedEngine(Engine):
             clip_grads_with_norm_(self.parameters.values(), self.settings.max_grad_norm, norm, foreach=True)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self.optimizer.zero_grad(set_to_none=self._frees_gradients)
+        self.optimizer.zero_grad(set_to_none=self._set_to_none)
         return norm
 
     def read(self, name: str, kind: str) -> Tensor:

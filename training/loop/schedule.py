@@ -56,10 +56,10 @@ class Schedule:
         return int(np.random.SeedSequence([self.settings.seed, step, rank]).generate_state(1)[0])
 
 
-def share_out(
+def shard_micro_batches(
     indices: Sequence[int], sizes: Sequence[int], processes: int, budget: int, max_examples: int | None
 ) -> list[list[list[int]]]:
-    """A step's micro-batches for each process, balanced by tokens.
+    """Return a step's micro-batches for each process, balanced by tokens.
 
     All processes get equally many, since ZeRO-2 communicates in every backward pass. An empty one needs a filler.
     """

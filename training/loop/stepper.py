@@ -16,7 +16,7 @@ from mcreason.training.distributed import memory
 from mcreason.training.distributed.cluster import Cluster
 from mcreason.training.distributed.engine import MicroBatch, start_engine
 from mcreason.training.loop.profiler import StepProfiler
-from mcreason.training.loop.schedule import Schedule, share_out
+from mcreason.training.loop.schedule import Schedule, shard_micro_batches
 from mcreason.training.loop.task import Examples
 
 log = logging.getLogger(__name__)
@@ -89,10 +89,12 @@ class Stepper:
         self.num_correct = torch.stack(correct).sum() if correct else None
 
     def _plan(self, indices: list[int]) -> list[list[list[int]]]:
-        return share_out(indices, self.task.sizes, self.cluster.world_size, self.fit.tokens, self.max_examples)
+        return shard_micro_batches(
+            indices, self.task.sizes, self.cluster.world_size, self.fit.tokens, self.max_examples
+        )
 
     def remedies(self) -> str:
-        """For a lack of memory."""
+        """Return the settings to try when memory runs out."""
         remedies = []
         if self.max_examples != 1:
             remedies.append(f"{self.section}.micro_batch_size=1")

@@ -8,7 +8,7 @@ from mcreason.modeling.inputs.bucketing import bucket_by_size
 from mcreason.modeling.inputs.features import Features, encoded_tokens
 from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.distributed.memory import Fit, ModelSize, Setup
-from mcreason.training.loop.schedule import Schedule, share_out
+from mcreason.training.loop.schedule import Schedule, shard_micro_batches
 from mcreason.training.planning.hardware import Hardware
 
 SIMULATED_STEPS = 32
@@ -107,7 +107,7 @@ class StepModel:
         return seconds * count / len(question_tokens) / self.setup.processes
 
     def _step(self, indices: list[int], tokens: Sequence[int]) -> float:
-        plans = share_out(indices, tokens, self.setup.processes, self.fit.tokens, self.work.micro_batch)
+        plans = shard_micro_batches(indices, tokens, self.setup.processes, self.fit.tokens, self.work.micro_batch)
         filler = min(tokens[index] for index in indices)
         ranks = [[self._pass(sum(tokens[i] for i in batch) or filler, True) for batch in plan] for plan in plans]
         if self.setup.backend.startswith("zero2"):  # every backward pass communicates

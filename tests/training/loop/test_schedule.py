@@ -3,7 +3,7 @@ import random
 import pytest
 
 from mcreason.training.config.loop_config import LoopConfig
-from mcreason.training.loop.schedule import Schedule, share_out
+from mcreason.training.loop.schedule import Schedule, shard_micro_batches
 
 
 def test_each_epoch_has_every_example_once_in_an_order_that_any_step_can_look_up():
@@ -25,7 +25,7 @@ def test_every_process_gets_equally_many_micro_batches_within_the_budget():
     for _ in range(500):
         sizes = [rng.randint(1, 100) for _ in range(rng.randint(1, 30))]
         budget, most = rng.randint(1, 400), rng.choice([None, 1, 3])
-        plans = share_out(range(len(sizes)), sizes, rng.randint(1, 9), budget, most)
+        plans = shard_micro_batches(range(len(sizes)), sizes, rng.randint(1, 9), budget, most)
         batches = sum(plans, [])
         assert sorted(sum(batches, [])) == list(range(len(sizes)))
         assert len(set(map(len, plans))) == 1
