@@ -3,7 +3,6 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -126,6 +125,10 @@ class ReaderAnswerer(BaseAnswerer):
 
     def __init__(self, reader: Reader, group: Group, precision: str) -> None:
         self.group, self.dtype = group, answering_dtype(precision, group.device)
+        self.retries_in_fp32 = precision == "auto" and group.device.type == "cuda" and reader.may_hold_merged_lora
+        if self.retries_in_fp32:
+            self.dtype = torch.float16  # its three more bits keep the merged update, at no cost but its range
+        reader.keep_merged_lora(self.dtype)
         with fitting("the model's weights", group.device):
             self.reader = reader.to(group.device).eval()
         try:
@@ -144,9 +147,15 @@ class ReaderAnswerer(BaseAnswerer):
         """Calibrated."""
 
         def work(batch: list[int]) -> list[list[float]]:
-            # Autocast belongs to a thread, so each call enters its own.
-            with torch.autocast(self.group.device.type, self.dtype) if self.dtype != torch.float32 else nullcontext():
-                return self.reader.probabilities([features[index] for index in batch])
+            chosen = [features[index] for index in batch]
+            try:
+                # Autocast belongs to a thread, so each call enters its own.
+                with torch.autocast(self.group.device.type, self.dtype, enabled=self.dtype != torch.float32):
+                    return self.reader.probabilities(chosen)
+            except Diverged:
+                if not self.retries_in_fp32:
+                    raise
+            return self.reader.probabilities(chosen)
 
         longest = max((len(row) for each in features for row in each["input_ids"]), default=0)
         budget = token_budget(self.group, bytes_per_token(self.reader.backbone.architecture, longest))

@@ -155,5 +155,5 @@ def fill(reader: Reader, weights: Mapping[str, Tensor], origin: Path) -> None:
             raise UserError(f"the weights in {origin} are those of another model: {name} does not fit.{hint}")
     for name, parameter in own.items():
         parameter.data.copy_(given[name])
-    adapters.silence(reader)
+    reader.restart_adapters()
     reader.pooler_weights |= pooler

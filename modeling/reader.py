@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from mcreason.common.process_group import Group
 from mcreason.modeling.backbones import adapters
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.backbones.encoder import Encoder
-from mcreason.modeling.config import ModelConfig
+from mcreason.modeling.config import MANIFEST, ModelConfig
 from mcreason.modeling.heads.base import Head, Tap
 from mcreason.modeling.heads.entailment import Entailment, Gate
 from mcreason.modeling.heads.plain import EntailmentHead, PlainHead
@@ -69,11 +70,22 @@ class Reader(nn.Module):
             )
         self.scored = Tap()
         self.attention: Verdict | None = None
+        self.may_hold_merged_lora = bool(config.lora.rank) and Path(config.backbone, MANIFEST).is_file()
 
         if config.lora.rank and with_adapters:
             adapters.add_lora(model, config.lora, config.frozen_layers or 0)
         elif config.frozen_layers is not None:
             adapters.freeze_below(model, config.frozen_layers)
+
+    def restart_adapters(self) -> None:
+        """Call this once the backbone has a saved model's weights, in which any earlier adapters are merged."""
+        adapters.zero_lora_b(self)
+        self.may_hold_merged_lora = bool(self.config.lora.rank)
+
+    def keep_merged_lora(self, dtype: torch.dtype) -> None:
+        """Prepare the fp32 weights for matrix products in `dtype`, so that rounding erases no merged update."""
+        if self.may_hold_merged_lora and dtype == torch.bfloat16:
+            adapters.keep_bf16_remainders(self.encoder.model)
 
     def choose_attention(self, device: torch.device, dtype: torch.dtype, group: Group | None = None) -> Verdict:
         """Follow `model.attention`, for matrix products in `dtype`. Every rank of `group` must call this."""

@@ -174,6 +174,7 @@ class TrainingRun:
             start.fill(reader)
         elif recipe.train.init_from and reader.pooler_weights:
             self._restore_pooler(reader)
+        reader.keep_merged_lora(DTYPES[cluster.precision])
         reader.choose_attention(cluster.device, DTYPES[cluster.precision], cluster)
         if reader.head.describe(cluster.device).get("graph_kernels"):
             log.info("%s", scatter.notice(cluster.device.type))
@@ -246,7 +247,8 @@ class TrainingRun:
         )
         if weighs_evidence or "test" in questions:
             self.cluster.wait_for(model)
-            saved.fill(reader.eval(), saved.read_weights(model), model)
+            saved.fill(reader.eval().float(), saved.read_weights(model), model)  # ZeRO-2 leaves it in 16 bits
+            reader.keep_merged_lora(DTYPES[self.cluster.precision])
         figures = self._test(reader, budget) if "test" in questions else {}
         if self.recipe.evidence.sources:
             figures["evidence_effect"] = None

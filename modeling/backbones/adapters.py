@@ -28,20 +28,25 @@ def freeze_below(model: nn.Module, layers: int) -> None:
             parameter.requires_grad_(False)
 
 
+def _linear_maps(model: nn.Module, lowest: int = 0) -> dict[str, Any]:
+    """Return those of the layers from `lowest` up by name, without the adapters' own."""
+    maps = {name: module for name, module in model.named_modules() if isinstance(module, nn.Linear | Conv1D)}
+    return {name: maps[name] for name in maps if stock_name(name) and (n := layer_of(name)) is not None and n >= lowest}
+
+
 def add_lora(model: nn.Module, config: LoRAConfig, lowest: int) -> None:
     """Freeze the model, and wrap each linear map of its layers from `lowest` up."""
     from peft import LoraConfig, inject_adapter_in_model
 
     assert config.rank
-    linear = {name: module for name, module in model.named_modules() if isinstance(module, nn.Linear | Conv1D)}
-    targets = [name for name in linear if (layer := layer_of(name)) is not None and layer >= lowest]
+    linear = _linear_maps(model, lowest)
     model.requires_grad_(False)
-    if targets:
+    if linear:
         settings = LoraConfig(
             r=config.rank,
             lora_alpha=config.scale * config.rank,
-            target_modules=targets,
-            fan_in_fan_out=isinstance(linear[targets[0]], Conv1D),
+            target_modules=list(linear),
+            fan_in_fan_out=isinstance(next(iter(linear.values())), Conv1D),
         )
         inject_adapter_in_model(settings, model, _ADAPTER)
     for _, module in _wrappers(model):
@@ -72,7 +77,26 @@ def merged(model: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, Tensor]
     return result
 
 
-def silence(model: nn.Module) -> None:
+def keep_bf16_remainders(model: nn.Module) -> None:
+    """Have each linear map of the layers add a second product, with what rounding its fp32 weight to bf16 leaves out.
+
+    Most decoders' weights are exactly bf16, so a merged update of less than half a step would otherwise round away.
+    """
+    for module in _linear_maps(model).values():
+        weight = module.weight.detach()
+        remainder = (weight - weight.bfloat16()).bfloat16()
+        if remainder.any() or hasattr(module, "remainder"):
+            module.register_buffer("remainder", remainder if isinstance(module, Conv1D) else remainder.T, False)
+            module.forward = partial(_with_remainder, module)
+
+
+def _with_remainder(module: Any, inputs: Tensor) -> Tensor:
+    rows = inputs.flatten(0, -2)
+    outputs = type(module).forward(module, rows)
+    return outputs.addmm(rows, module.remainder).unflatten(0, inputs.shape[:-1])
+
+
+def zero_lora_b(model: nn.Module) -> None:
     """Have the adapters add nothing, as they do at the start."""
     for _, module in _wrappers(model):
         module.lora_B[_ADAPTER].weight.data.zero_()
