@@ -57,7 +57,7 @@ def _inherited(origin: str, by_user: Mapping[str, Any]) -> tuple[list[str], dict
     """Return the sources of the model at `origin`, and the settings that reuse them, but for the user's own."""
     if run := init_from.run_of_checkpoint(origin):
         model, sources = run / "model", (stored_settings(run) or {}).get(SOURCES, [])
-    elif init_from.model_settings(origin):
+    elif not init_from.is_missing_path(origin) and init_from.model_settings(origin):  # the run reports a missing one
         model = init_from.model_folder(origin)
         sources = read_json(model / MANIFEST).get("evidence", [])
     else:
