@@ -18,6 +18,7 @@ from mcreason.common.devices import best_precision, default_device
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import chunks
 from mcreason.common.question import Question
+from mcreason.data.outputs import check_output, check_output_folder
 from mcreason.data.sources import Source
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.inputs.features import Features
@@ -116,6 +117,11 @@ class Bench:
 
 def run_bench(recipe: Recipe, options: BenchOptions) -> str:
     """Run the parts, and return the report's text. The files are written after each case, so a stop loses none."""
+    if options.questions and Path(options.questions).expanduser().is_file():  # it may lie beside the report
+        for name in "bench.json", "bench.md", "bench.png":
+            check_output(options.output / name, [options.questions])
+    elif options.questions:
+        check_output_folder(options.output, [options.questions])
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(recipe, options, Path(folder))
         options.output.mkdir(parents=True, exist_ok=True)

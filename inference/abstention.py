@@ -17,7 +17,8 @@ class HeldOut(NamedTuple):
 
     confidences: Sequence[float]
     """The highest probability of each."""
-    correct: Sequence[bool]
+    correct: Sequence[float]
+    """1 or 0, or 1/k for a tie among k options."""
 
 
 class Threshold(NamedTuple):
@@ -50,14 +51,14 @@ def find_threshold(held_out: HeldOut, target: float) -> Threshold:
     import numpy as np
     from scipy.special import betaincinv
 
-    confidences, correct = np.array(held_out.confidences), np.array(held_out.correct, bool)
+    confidences, correct = np.array(held_out.confidences), np.array(held_out.correct, float)
     count = len(correct)
     ranked = np.sort(confidences)[::-1]
     candidates = [0.0, *(ranked[math.ceil(count * part / CANDIDATES) - 1] for part in range(CANDIDATES - 1, 0, -1))]
     best = 0.0, 1.0
     for candidate in candidates:
         kept = correct[confidences >= candidate]
-        right, coverage = int(kept.sum()), len(kept) / count
+        right, coverage = float(kept.sum()), len(kept) / count
         bound = float(betaincinv(right, len(kept) - right + 1, SIGNIFICANCE_LEVEL)) if right else 0.0
         if bound >= target:
             return Threshold(target, float(candidate), count, coverage, right / len(kept))

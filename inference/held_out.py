@@ -8,6 +8,7 @@ from mcreason.common.errors import DamagedFile
 from mcreason.common.files import read_json, read_versioned, write_json
 from mcreason.inference.abstention import HeldOut
 from mcreason.inference.calibration import tempered
+from mcreason.inference.scoring import credit
 from mcreason.modeling.config import MANIFEST
 
 FORMAT_VERSION = 1
@@ -49,7 +50,8 @@ def _pooled(dev: list[Row], run: Path, temperature: float) -> HeldOut | None:
     folds = [row for row in _rows(run / FOLD_PREDICTIONS) if "temperature" in row or temperature != 1]
     rescaled = [tempered(row["probabilities"], temperature / row.get("temperature", temperature)) for row in folds]
     confidences = list(map(max, [*(row["probabilities"] for row in dev), *rescaled]))
-    return HeldOut(confidences, list(map(_is_right, dev + folds))) if confidences else None
+    correct = [credit(row["probabilities"], row["label"]) for row in dev + folds]
+    return HeldOut(confidences, correct) if confidences else None
 
 
 def _is_right(row: Row) -> bool:

@@ -13,6 +13,7 @@ from mcreason.common.startup import without_gc
 from mcreason.inference.abstention import HeldOut, Threshold, check_target, find_threshold
 from mcreason.inference.locate import locate
 from mcreason.inference.prompts import BY_ENTAILMENT, Prompting
+from mcreason.inference.scoring import credit
 
 if TYPE_CHECKING:
     from mcreason.common.process_group import Group
@@ -94,7 +95,10 @@ def threshold_of(
     if options.held_out is None:
         held_out = _own_held_out(models)
     elif questions := [each for each in options.held_out if each.label is not None]:
-        graded = [(max(each.probabilities), each.prediction == each.question.label) for each in answer(questions)]
+        graded = [
+            (max(each.probabilities), credit(each.probabilities, each.question.label or 0))
+            for each in answer(questions)
+        ]
         held_out = HeldOut(*zip(*graded, strict=True))
     else:
         raise UserError("none of the held-out questions has a label")

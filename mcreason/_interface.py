@@ -87,7 +87,7 @@ class Model:
         from mcreason.inference.explain import explain
 
         self._found.require_trained()
-        chosen = list(as_questions(questions, settings, self._found.mend))
+        chosen = as_questions(questions, settings, self._found.mend)
         return explain(cast("Answerer", self._model), chosen, only=only, limit=limit)
 
 

@@ -68,7 +68,7 @@ def test_a_file_is_never_written_over_an_input(name, trained, backbone, bank, tm
     before, of_the_run = contents(tmp_path / "bank", run), [run / "run.json", *sorted((run / "model").iterdir())]
     for _ in range(TRIES):
         words, victim = [spelt(run, rng), as_input(bank, rng)], bank
-        match rng.choice(["file", "file", "labels", "model", "stdin", *["examples"] * (name == "predict")]):
+        match rng.choice(["file", "file", "labels", "model", "stdin", *["examples", "held out"] * (name == "predict")]):
             case "labels":
                 words[1], victim = spelt(bank.parent, rng), labels
             case "model":
@@ -78,6 +78,8 @@ def test_a_file_is_never_written_over_an_input(name, trained, backbone, bank, tm
                 monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(bank.read_bytes())))
             case "examples":
                 words = [backbone("gpt2"), "logic:test", "--examples", words[1]]
+            case "held out":
+                words = [run, "logic:test", "--target-accuracy", 0.5, "--held-out", words[1]]
         form = ["--format", "jsonl"] if name == "predict" else []
         with pytest.raises(UserError, match="would overwrite an input"):
             command(name, *words, "--output", spelt(victim, rng), *form)
@@ -117,6 +119,27 @@ def test_a_second_run_does_not_read_the_firsts_output(given, trained, bank):
     assert len(mcreason.read(given)) == 9
     with pytest.raises(UserError, match="would overwrite an input"):
         command("predict", model, given, "--output", outputs[0])
+
+
+def test_a_benchmarks_report_replaces_no_questions(bank, tmp_path):
+    rng, file = random.Random(0), bank.rename(bank.with_name("bench.json"))
+    before = contents(tmp_path / "bank")
+    for _ in range(TRIES):
+        given = rng.choice([spelt(file, rng), spelt(file.parents[1], rng), f"{spelt(file.parent, rng)}/*.json"])
+        with pytest.raises(UserError, match=REFUSED):
+            command("bench", "quickstart", "--questions", given, "--output", spelt(file.parent, rng))
+    assert contents(tmp_path / "bank") == before
+
+
+def test_an_export_and_a_page_saved_from_python_replace_no_input(trained, bank, tmp_path):
+    rng, run = random.Random(0), shutil.copytree(trained("plain"), tmp_path / "run")
+    model, before = mcreason.load(run), contents(tmp_path / "bank", run)
+    for _ in range(TRIES // 4):
+        with pytest.raises(UserError, match="not an empty folder"):
+            command("export", spelt(run, rng), spelt(rng.choice([run, run / "model", bank, bank.parent]), rng))
+        with pytest.raises(UserError, match="would overwrite an input"):
+            model.explain(as_input(bank, rng), limit=1).save(spelt(rng.choice([bank, run / "model/config.json"]), rng))
+    assert contents(tmp_path / "bank", run) == before
 
 
 def test_answers_may_be_kept_in_the_runs_folder(trained, bank, tmp_path):

@@ -59,3 +59,6 @@ def test_no_command_counts_a_tie_as_right(job, tmp_path):
     assert [row["is_right"] for row in rows] == ["tie", "tie"]
     page = mcreason.load(job.folder).explain(file, only="wrong")
     assert page.html.count("Tied: no single answer") == 2
+    (many := tmp_path / "many.csv").write_text(TIES + 30 * TIES.partition("\n")[2], encoding="utf-8")
+    with pytest.raises(mcreason.UserError, match="cannot be reached"):
+        command("predict", job.folder, file, "--target-accuracy", 0.6, "--held-out", many)
