@@ -117,6 +117,7 @@ class Bench:
 
 def run_bench(recipe: Recipe, options: BenchOptions) -> str:
     """Run the parts, and return the report's text. The files are written after each case, so a stop loses none."""
+    options = replace(options, output=options.output.expanduser())
     if options.questions and Path(options.questions).expanduser().is_file():  # it may lie beside the report
         for name in "bench.json", "bench.md", "bench.png":
             check_output(options.output / name, [options.questions])

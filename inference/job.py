@@ -10,6 +10,7 @@ from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.sources import Source
 from mcreason.inference.abstention import Threshold
+from mcreason.inference.locate import is_checkpoint
 from mcreason.inference.models import FoundModel, LoadOptions, scoring_of, threshold_of
 
 if TYPE_CHECKING:
@@ -87,8 +88,9 @@ class AnswerJob:
 
 
 def model_folders(model: FoundModel) -> list[Path]:
-    """Its own folder, and the run or search that it was named by. No output may replace their files."""
-    return [path for name in (model.name, model.location) if (path := Path(name).expanduser()).is_dir()]
+    """Its own folder, and the run or search that it is named by or needs. No output may replace their files."""
+    folders = [path for name in (model.name, model.location) if (path := Path(name).expanduser()).is_dir()]
+    return [path.resolve().parents[1] if is_checkpoint(path) else path for path in folders]
 
 
 def without_labels(source: Source) -> Source:

@@ -124,7 +124,9 @@ class Reader(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         """Each question's loss, [Q]."""
         scores = self.scores(batch)
-        self.num_correct = (scores.detach().argmax(1) == batch.labels).sum()
+        shares = scores.detach().float().softmax(1)
+        best = shares == shares.amax(1, keepdim=True)  # a tie among k options counts 1/k
+        self.num_correct = (best / best.sum(1, keepdim=True).clamp(min=1)).gather(1, batch.labels[:, None]).sum()
         if self.entailment:  # the sum is a logit, whatever the head's own scores are
             return F.cross_entropy(scores, batch.labels, reduction="none")
         return self.head.loss(scores, batch)

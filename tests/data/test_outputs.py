@@ -68,7 +68,7 @@ def test_a_file_is_never_written_over_an_input(name, trained, backbone, bank, tm
     before, of_the_run = contents(tmp_path / "bank", run), [run / "run.json", *sorted((run / "model").iterdir())]
     for _ in range(TRIES):
         words, victim = [spelt(run, rng), as_input(bank, rng)], bank
-        match rng.choice(["file", "file", "labels", "model", "stdin", *["examples", "held out"] * (name == "predict")]):
+        match rng.choice(["file", "file", "labels", "model", "stdin", *["examples"] * (name == "predict")]):
             case "labels":
                 words[1], victim = spelt(bank.parent, rng), labels
             case "model":
@@ -78,8 +78,6 @@ def test_a_file_is_never_written_over_an_input(name, trained, backbone, bank, tm
                 monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(bank.read_bytes())))
             case "examples":
                 words = [backbone("gpt2"), "logic:test", "--examples", words[1]]
-            case "held out":
-                words = [run, "logic:test", "--target-accuracy", 0.5, "--held-out", words[1]]
         form = ["--format", "jsonl"] if name == "predict" else []
         with pytest.raises(UserError, match="would overwrite an input"):
             command(name, *words, "--output", spelt(victim, rng), *form)
@@ -121,7 +119,8 @@ def test_a_second_run_does_not_read_the_firsts_output(given, trained, bank):
         command("predict", model, given, "--output", outputs[0])
 
 
-def test_a_benchmarks_report_replaces_no_questions(bank, tmp_path):
+def test_a_benchmarks_report_replaces_no_questions(bank, tmp_path, monkeypatch):
+    monkeypatch.setattr("mcreason.benchmarks.bench.Bench", lambda *_: pytest.fail("it began to measure"))
     rng, file = random.Random(0), bank.rename(bank.with_name("bench.json"))
     before = contents(tmp_path / "bank")
     for _ in range(TRIES):

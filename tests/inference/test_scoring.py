@@ -46,6 +46,13 @@ def test_a_model_that_always_ties_is_no_better_than_one_that_guesses():
         assert comparison.mcnemar(*counts) == pytest.approx(binomtest(counts[0], sum(counts)).pvalue)
 
 
+def test_training_accuracy_counts_ties_alike(reader_on):
+    reader = reader_on("bert", head="plain")
+    questions = [mcreason.Question("", "", "Which?", options, 0) for options in (("ᚠ", "ᚢ", "ᚦ"), ("ᚠ", "ᚢ"))]
+    reader(reader.collate(list(map(reader.featurizer(), questions))))
+    assert reader.num_correct.item() == pytest.approx(1 / 3 + 1 / 2)
+
+
 def test_no_command_counts_a_tie_as_right(job, tmp_path):
     (file := tmp_path / "ties.csv").write_text(TIES, encoding="utf-8")
     job |= {"model.head": "plain", "train.max_steps": 1, "data.dev": file, "data.test": file}
@@ -61,4 +68,4 @@ def test_no_command_counts_a_tie_as_right(job, tmp_path):
     assert page.html.count("Tied: no single answer") == 2
     (many := tmp_path / "many.csv").write_text(TIES + 30 * TIES.partition("\n")[2], encoding="utf-8")
     with pytest.raises(mcreason.UserError, match="cannot be reached"):
-        command("predict", job.folder, file, "--target-accuracy", 0.6, "--held-out", many)
+        mcreason.load(job.folder, target_accuracy=0.6, held_out=many)
