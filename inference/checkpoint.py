@@ -16,7 +16,7 @@ from torch import Tensor
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import file_digest, read_json, read_versioned
 from mcreason.common.process_group import Group
-from mcreason.inference.locate import RUN_RECORD, STATE, find_model, is_checkpoint, saved_in
+from mcreason.inference.locate import RUN_RECORD, START, STATE, find_model, is_checkpoint, saved_in
 from mcreason.modeling.backbones import adapters
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.backbones.pretrained import BUILDING
@@ -115,5 +115,5 @@ class CheckpointModel:
     def _frozen_origin(self, config: ModelConfig) -> str:
         if self.best_model and not config.lora.rank:  # merging would have changed them
             return str(self.best_model)
-        start = self.settings.get("train.init_from")
+        start = str(kept) if (kept := self.run / START).is_dir() else self.settings.get("train.init_from")
         return str(find_model(start)) if start and not is_checkpoint(Path(start).expanduser()) else config.backbone

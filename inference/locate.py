@@ -16,6 +16,8 @@ TRIALS = "trials.jsonl"
 CONFIG = "config.json"
 STATE, RUN_RECORD = "state.json", "run.json"
 """The files that mark a checkpoint and its run."""
+START = "init_from"
+"""In an unfinished run: the weights that it started from."""
 
 _HUB_NAME = re.compile(r"(?P<repository>((?P<owner>\w[\w.-]*)/)?\w[\w.-]*)(@(?P<revision>\S+))?")
 

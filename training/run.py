@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from mcreason.common.errors import UserError
-from mcreason.common.files import clean_cache, write_json
+from mcreason.common.files import clean_cache
 from mcreason.common.question import Question
 from mcreason.data import splits
 from mcreason.data.datasets.submissions import write_submission
@@ -43,7 +43,7 @@ from mcreason.training.reader_task import EvidenceDropout, ReaderTask, predict, 
 from mcreason.training.runs import best_model, checkpoints
 from mcreason.training.runs.credits import record_credits
 from mcreason.training.runs.model_card import write_card
-from mcreason.training.runs.names import SUMMARY
+from mcreason.training.runs.names import START, SUMMARY
 from mcreason.training.runs.run_folder import RunFolder, has_progress
 from mcreason.training.runs.seen_record import record_seen, seen_before
 from mcreason.training.runs.starting_point import StartingPoint
@@ -115,18 +115,17 @@ class TrainingRun:
         if not only:
             check_installed(recipe.train.report_to)
             origin = recipe.train.init_from
-            self.start = (
-                StartingPoint(origin)
-                if origin and not cluster.on_main(partial(has_progress, self.folder.path))
-                else None
-            )
-            self.backbone = Backbone.open(recipe.model)
+            is_new = origin and not cluster.on_main(partial(has_progress, self.folder.path))
+            self.start = StartingPoint.of_run(self.folder.path, origin) if origin and is_new else None
+            self.backbone = Backbone.open(recipe.model, inputs.backbone_location(recipe))
             self.empty_reader = checked_reader(recipe, self.backbone, self.start, cluster)
             self.featurizer = self.empty_reader.featurizer()
             self.featurizer.cutting = recipe.train.cutting
             check_folds(recipe)
         self.evidence = EvidencePipeline(recipe, self.sources, digests, cluster, only)
         self.folder.digests = self.evidence.digests | cluster.on_main(partial(inputs.backbone_digests, recipe, only))
+        if not only:
+            self.folder.digests |= cluster.on_main(partial(inputs.start_digest, recipe))
         self.features: dict[str, FeatureSet] = {}
 
     def execute(self) -> dict[str, Any]:
@@ -144,6 +143,8 @@ class TrainingRun:
         for split in questions:
             self._log_features(split, self.prepare(split, questions[split]))
         reader = self._reader()
+        if self.start:
+            cluster.on_main(partial(self.start.keep, self.folder.path))
         summary = self._fit(reader, questions)
         summary |= self._assess(reader, questions, summary)
         summary |= {
@@ -159,7 +160,7 @@ class TrainingRun:
             **reader.describe(),
             **describe_machine(cluster.device),
         }
-        cluster.on_main(lambda: write_json(self.folder.path / SUMMARY, summary))
+        cluster.on_main(partial(self.folder.finish, summary))
         return summary
 
     def _reader(self) -> Reader:
@@ -185,11 +186,13 @@ class TrainingRun:
         if not self.recipe.train.init_from:
             return None
         own = self.cluster.on_main(partial(checkpoints.newest, self.folder.path / "checkpoints"))
-        return None if own and not checkpoints.leaves_out_weights(own) else StartingPoint(self.recipe.train.init_from)
+        if own and not self.cluster.on_main(partial(checkpoints.leaves_out_weights, own)):
+            return None
+        return StartingPoint.of_run(self.folder.path, self.recipe.train.init_from)
 
     def _restore_pooler(self, reader: Reader) -> None:
         """It is never trained, so no checkpoint has it, but the saved model passes it on to transformers."""
-        for model in self.folder.path / best_model.MODEL, self.recipe.train.init_from:
+        for model in self.folder.path / best_model.MODEL, self.folder.path / START, self.recipe.train.init_from:
             with suppress(UserError):
                 return StartingPoint(str(model)).fill(reader)
 

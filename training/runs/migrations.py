@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from mcreason.common.errors import DamagedFile
 from mcreason.common.files import read_json
 from mcreason.training.config.loading import DEFAULTS
-from mcreason.training.runs.names import RECORD, SEARCH, STUDY
+from mcreason.training.runs.names import RECORD, SEARCH, STUDY, SUMMARY
 
 if TYPE_CHECKING:
     from optuna.storages import RDBStorage
@@ -73,6 +73,13 @@ def settings_to_hash(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Drop version 1's defaults and restore its names, so that folders named by a hash of the rest are still found."""
     defaults, first_names = defaults_of(1), {new: old for old, new in RENAMED.items()}
     return {first_names.get(key, key): value for key, value in settings.items() if value != defaults.get(key)}
+
+
+def start_may_move(stored: Mapping[str, Any], digests: Mapping[str, str], folder: Path) -> bool:
+    """Version 1 has no digest of `train.init_from`, but its checkpoints have one of any frozen weights from there."""
+    frozen = stored.get("model.lora.rank") or stored.get("model.frozen_layers") is not None
+    resumes = any(folder.glob("checkpoints/step-*")) and not (folder / SUMMARY).exists()
+    return bool(stored.get("train.init_from") and "train.init_from" not in digests and frozen and resumes)
 
 
 def upgrade_search_terms(terms: Mapping[str, str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import shutil
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +15,7 @@ from mcreason.common.locks import HostLock, is_held, other_host
 from mcreason.training.config.loading import flatten, to_tree, write_recipe
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.runs import best_model, migrations
-from mcreason.training.runs.names import CONFIG, LOCK, RECORD, SUMMARY
+from mcreason.training.runs.names import CONFIG, LOCK, RECORD, START, SUMMARY
 from mcreason.training.runs.record import has_begun
 
 log = logging.getLogger(__name__)
@@ -77,11 +78,8 @@ def changes_between(
     for key, value in now.items():
         if key in data_before and key in data_now:
             if data_before[key] != data_now[key]:
-                how = (
-                    "is not the backbone that it was"
-                    if key.endswith("backbone")
-                    else "does not hold the data that it did"
-                )
+                kind = "backbone" if key.endswith("backbone") else "model" if key == "train.init_from" else None
+                how = f"is not the {kind} that it was" if kind else "does not hold the data that it did"
                 changes.append(f"{key} ({value}) {how}")
         elif before[key] != value and not key.endswith(MAY_CHANGE):
             changes.append(f"{key} was {before[key]} and is now {value}")
@@ -158,11 +156,17 @@ class RunFolder:
         write_json(self.path / RECORD, record | {"commits": self.commits})
         write_recipe(self.path / CONFIG, self.recipe)
 
+    def finish(self, summary: Mapping[str, Any]) -> None:
+        write_json(self.path / SUMMARY, summary)
+        shutil.rmtree(self.path / START, ignore_errors=True)
+
     def release(self) -> None:
         if self._lock:
             self._lock.release()
 
     def _refuse_changes(self, settings: Mapping[str, Any], digests: Mapping[str, str]) -> None:
+        if migrations.start_may_move(settings, digests, self.path) and self.recipe.train.init_from:
+            settings = {**settings, "train.init_from": self.recipe.train.init_from}
         if changes := changes_between(settings, digests, flatten(to_tree(self.recipe)), self.digests):
             weights = [*sorted(self.path.glob("checkpoints/step-*"))[-1:], *self.path.glob("model")]
             reuse = f", and add train.init_from={weights[-1]} to start from its weights" if weights else ""

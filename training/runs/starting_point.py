@@ -1,22 +1,27 @@
 """`train.init_from`: the saved model or checkpoint whose weights a run starts from."""
 
+import hashlib
+from contextlib import suppress
 from pathlib import Path
 
 from torch import Tensor
 
-from mcreason.common.checksums import verify_checksums
+from mcreason.common.checksums import checksum, verify_checksums
 from mcreason.common.errors import UserError
+from mcreason.common.files import atomic_write, link_tree
 from mcreason.inference import checkpoint, saved
 from mcreason.inference.locate import find_model, is_checkpoint
 from mcreason.modeling.backbones import adapters
 from mcreason.modeling.reader import Reader
 from mcreason.training.distributed.engine import WEIGHT
 from mcreason.training.runs.init_from import model_settings
+from mcreason.training.runs.names import START
 
 
 class StartingPoint:
-    def __init__(self, name: str) -> None:
-        """Finds and verifies it, and loads no weights."""
+    def __init__(self, name: str, kept: bool = False) -> None:
+        """Finds and verifies it, and loads no weights. `kept` marks a run's own links to it."""
+        self.kept = kept
         self.path = Path(name).expanduser()
         self.is_checkpoint = is_checkpoint(self.path)
         self.frozen: str | None = None
@@ -27,6 +32,23 @@ class StartingPoint:
             self.path = find_model(name)
             saved.read_manifest(self.path)
             verify_checksums(self.path)
+
+    @classmethod
+    def of_run(cls, folder: Path, name: str) -> "StartingPoint":
+        """Prefer what the run in `folder` has kept, as the model `name` may have moved, changed or gone."""
+        with suppress(UserError):
+            return cls(str((folder / START).absolute()), kept=True)
+        return cls(name)
+
+    def keep(self, folder: Path) -> None:
+        """Link it into a run's folder. No checkpoint has the frozen weights, so resuming needs them from here."""
+        if not self.kept:
+            with atomic_write(folder / START) as aside:
+                link_tree(self.path, aside)
+
+    def digest(self) -> str:
+        sums = [checksum(path) for path in sorted(self.path.glob("*.safetensors"))]
+        return hashlib.sha256(" ".join(sums).encode()).hexdigest()
 
     def fill(self, reader: Reader) -> None:
         if not self.is_checkpoint:
@@ -50,7 +72,8 @@ class StartingPoint:
         """A checkpoint's adapters are not merged, so they are the same function only at the same rank and scale."""
         own = dict(reader.named_parameters())
         fits = own.keys() == weights.keys() and all(own[name].shape == weights[name].shape for name in own)
-        if not fits or model_settings(str(self.path)).get("model.lora.scale") != reader.config.lora.scale:
+        same_scale = self.kept or model_settings(str(self.path)).get("model.lora.scale") == reader.config.lora.scale
+        if not (fits and same_scale):
             raise UserError(
                 f"train.init_from: {self.path} holds adapters, which need the head and the model.lora settings of its "
                 "run. Give that run's `model` folder, where they are merged."
