@@ -60,6 +60,16 @@ def test_a_search_or_a_study_names_its_runs_as_it_did(release, name):
     assert identity(settings) == RELEASES[release]["identities"][name]
 
 
+def test_a_copy_of_the_earlier_finetune_recipe_keeps_what_was_chosen_for_its_run():
+    Path("finetune.yaml").write_text(
+        "model: {backbone: cross-encoder/nli-deberta-v3-xsmall, head: plain, entailment: true, layout: shared,\n"
+        "  max_length: 512}\ndata: {dev_fraction: 0.2}\n"
+        "train: {global_batch_size: 8, epochs: 2, lr: 5e-5, eval_on_start: true, keep_checkpoints: 1}"
+    )
+    stored = store_run(2, "finetune", {"train.epochs": 3})
+    assert changes_between(stored, {}, flat(recipe_to_train("finetune.yaml", {})), {}) == []
+
+
 def test_a_renamed_key_is_migrated_where_it_is_stored_and_refused_where_it_is_typed():
     stored = store_run(1, "quickstart-cegi", {OLD: 4.0})
     for recipe in resolve_recipe("runs/quickstart-cegi"), resolve_recipe("quickstart-cegi", {NEW: 4}):

@@ -35,7 +35,7 @@ OLD_RECIPES: dict[str, dict[str, Any]] = {
         "data.folds": None,
         "train.global_batch_size": 8,
         "train.epochs": 2,
-        "train.lr": 5e-5,
+        "train.lr": "5e-5",  # as YAML reads it, so that a copy of the old file is recognised
     },
 }
 """By shipped recipe and key: the value that version 1 gave it, where today's file gives another."""
