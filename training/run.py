@@ -18,7 +18,7 @@ from mcreason.common.errors import UserError
 from mcreason.common.files import clean_cache
 from mcreason.common.question import Question
 from mcreason.data import splits
-from mcreason.data.datasets.submissions import write_submission
+from mcreason.data.datasets.submissions import why_not_accepted, write_submission
 from mcreason.data.overlap import warn_of_overlap
 from mcreason.data.seen import SEEN
 from mcreason.inference import saved, scoring
@@ -274,6 +274,9 @@ class TrainingRun:
             scores = manifest.get("scores", {}) | {"test": scoring.scores(probabilities, labels)}
             self.cluster.on_main(partial(write_card, folder / "model", self.recipe, scores))
             return {f"test_{key}": value for key, value in scores["test"].items()}
+        test = self.sources["test"]
+        if reason := self.cluster.on_main(lambda: why_not_accepted(test.data_set(), test)):
+            return {"no_submission": reason}
         answers = [int(np.argmax(row)) for row in probabilities]
-        submit = partial(write_submission, self.sources["test"].data_set(), features.column("id"), answers, folder)
+        submit = partial(write_submission, test.data_set(), features.column("id"), answers, folder)
         return {"submission": self.cluster.on_main(submit).name}

@@ -98,6 +98,8 @@ def _result_lines(summary: dict[str, Any], folder: Path, only: str | None) -> li
         lines.append("whether evidence helps was not measured: train again with 'evidence.sources=[]', and compare")
     if "submission" in summary:
         lines.append(f"submission: {folder / summary['submission']}")
+    if "no_submission" in summary:
+        lines.append(f"no submission: {summary['no_submission']}")
     return [*lines, f"model: {folder / 'model'}"]
 
 

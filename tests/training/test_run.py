@@ -89,6 +89,15 @@ def test_unlabelled_test_questions_become_a_submission_and_dev_is_optional(job, 
     assert (job.folder / summary["submission"]).read_text().split() == ["id,label", *answers]
 
 
+def test_a_part_of_reclors_test_split_makes_no_submission(job, tmp_path):
+    rows = [{"context": "", "question": "?", "answers": list("abcd"), "id_string": f"test_{n}"} for n in range(40)]
+    (test := tmp_path / "test.json").write_text(json.dumps(rows))
+    printed = command("train", *(job | {"data.test": test, "train.max_steps": 1}).words())
+    assert "no submission: reclor's leaderboard takes answers to the 1,000 questions" in printed
+    assert not list(job.folder.glob("submission.*")) and "submission" not in job.summary()
+    assert len(json_lines((job.folder / "test_predictions.jsonl").read_text())) == 40
+
+
 def test_a_pipe_is_answered_but_not_trained_on(job):
     job.train()
     read, write = os.pipe()
