@@ -83,7 +83,7 @@ def print_json(row: dict[str, Any], results: TextIO) -> None:
 
 def add_workers(parser: argparse.ArgumentParser) -> None:
     """For a command that trains many runs. `job_runner` takes these."""
-    parser.add_argument("--workers", type=count, metavar="W", help="runs at once here; all GPUs are used by default")
+    parser.add_argument("--workers", type=count, metavar="W", help="runs at once; by default, as many as fit the GPUs")
     parser.add_argument("--processes", dest="each", type=count, default=1, metavar="N", help="in each run")
     parser.add_argument("--backend", dest="each_backend", choices=BACKENDS, help="of each run; ddp by default")
 
@@ -93,5 +93,6 @@ def job_runner(options: argparse.Namespace) -> "Runner":
 
     if processes.is_worker():
         raise UserError("this command starts its own processes: run it without a launcher, with --workers")
-    slots = workers.make_slots(options.workers, options.each, options.each_backend, workers.visible_gpus())
-    return lambda work, unit: workers.run(work, slots, unit)
+    resources = workers.Resources(options.workers, options.each, options.each_backend, workers.visible_gpus())
+    warned: set[str] = set()
+    return lambda work, unit: workers.run(work, resources, unit, warned)

@@ -153,7 +153,7 @@ def in_process(monkeypatch):
     from mcreason.training import run
     from mcreason.training.experiments.jobs import Failure
 
-    def train_all(work, slots, unit):
+    def train_all(work, *_):
         while (progress := work.progress())[0] < progress[1]:
             job, failure = work.take(), None
             try:

@@ -16,8 +16,8 @@ def add_to(top: Any) -> None:
         "runs",
         metavar="RUN",
         nargs="+",
-        help="two or more runs or searches. With --on, any MODEL, also an NLI classifier or a causal language model "
-        "with no training. KEY=VALUE says how to read FILE",
+        help="runs, searches, studies, STUDY:VARIANT, or groups of seeds: a folder of runs, a quoted pattern or A,B,C. "
+        "With --on, any MODEL, also one with no training. KEY=VALUE says how to read FILE",
     )
     parser.add_argument("--split", choices=("dev", "test"), default="dev", help="whose stored answers; dev by default")
     parser.add_argument("--on", dest="file", metavar="FILE", help=f"answer these anew: {FILE_HELP}")
@@ -30,24 +30,19 @@ def add_to(top: Any) -> None:
 def compare(options: Namespace, results: TextIO) -> None:
     """Test whether runs differ in accuracy on the same questions, and list the questions on which they differ."""
     from mcreason.training.experiments import comparison
+    from mcreason.training.experiments.groups import groups_of
 
-    options.runs = take_overrides(options, options.runs)
-    if len(options.runs) < 2:
-        raise UserError("compare needs two runs or more")
+    names = take_overrides(options, options.runs)
     if options.overrides and not options.file:
         raise UserError(f"{options.overrides[0]} says how to read a file, so it needs --on FILE")
     for flag in "head", "scoring", "chat", "examples", "shots":
         if getattr(options, flag) and not options.file:
             raise UserError(f"--{flag} says how to answer, so it needs --on FILE")
-    scorings: list[str | None] = [None] * len(options.runs)
+    groups = groups_of(names, need_models=bool(options.file))
     if options.file:
-        job = answer_job(options.runs, options, labelled=True)
-        with process_group() as group:
-            sheets = [list(map(comparison.AnswerRow.of, job.answers_of(model, group))) for model in job.models]
-        scorings = [model.scoring for model in job.models]
+        job = answer_job([run for group in groups for run in group.runs], options, labelled=True)
+        with process_group() as processes:
+            result = comparison.compare_anew(groups, job, processes)
     else:
-        sheets = comparison.stored_answers(options.runs, options.split)
-    result = comparison.compare(options.runs, sheets)
-    for row, settings, way in zip(result["runs"], comparison.settings_that_differ(options.runs), scorings, strict=True):
-        row |= {"settings": settings, "scoring": way}
+        result = comparison.compare_stored(groups, options.split)
     print(json.dumps(result) if options.json else comparison.render(result, options.show), file=results)

@@ -1,5 +1,6 @@
 """`mcreason search`."""
 
+import json
 import os
 from argparse import Namespace
 from dataclasses import fields
@@ -19,15 +20,20 @@ def add_to(top: Any) -> None:
     parser.add_argument("--seed", type=natural, default=0, metavar="N", help="of the sampler")
     parser.add_argument("--storage", metavar="URL", help="a PostgreSQL database; $MCREASON_STORAGE by default")
     parser.add_argument("--name", help="of the study in that database; the recipe's by default")
+    parser.add_argument("--confirm", type=count, metavar="K", help="train the K best again, and pick by their mean")
+    parser.add_argument("--seeds", type=count, metavar="N", help="new seeds for each of those; 3 by default")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_workers(parser)
 
 
 def search(options: Namespace, results: TextIO) -> None:
     """Search a recipe's settings for the best dev accuracy, or go on with the search in its output folder."""
     from mcreason.training.config.loading import parse_overrides
+    from mcreason.training.experiments.search.result import render
     from mcreason.training.experiments.search.running import run_search
     from mcreason.training.experiments.search.trials import SearchOptions
 
     options.storage = options.storage or os.environ.get("MCREASON_STORAGE")
     flags = SearchOptions(**{field.name: getattr(options, field.name) for field in fields(SearchOptions)})
-    print(run_search(options.recipe, parse_overrides(options.overrides), flags, job_runner(options)), file=results)
+    result = run_search(options.recipe, parse_overrides(options.overrides), flags, job_runner(options))
+    print(json.dumps(result) if options.json else render(result), file=results)

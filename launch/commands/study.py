@@ -22,7 +22,7 @@ def add_to(top: Any) -> None:
 
 
 def study(options: Namespace, results: TextIO) -> None:
-    """Train a table's variants over several seeds, and print their mean and spread beside the paper's figures."""
+    """Train a table's variants over several seeds, print their mean and spread, and test whether they differ."""
     from mcreason.training.experiments.study import running, table
 
     plan = running.plan_study(options.name, options.overrides, options.part, options.seeds)

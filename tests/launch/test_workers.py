@@ -2,6 +2,8 @@
 
 import os
 import signal
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -9,7 +11,7 @@ import pytest
 from mcreason.common import exits
 from mcreason.common.errors import UserError
 from mcreason.common.files import read_json
-from mcreason.launch import cli, workers
+from mcreason.launch import cli
 from support import MCREASON, ROOT, alive, background, command, json_lines, shell, steps, wait_until
 
 
@@ -23,11 +25,27 @@ def trials(job):
     return json_lines((job.folder / "trials.jsonl").read_text())
 
 
-def test_each_worker_has_its_own_gpus():
-    slots = workers.make_slots(None, 2, "zero2", ["4", "5", "6", "7", "9"])
-    assert [slot.environment["CUDA_VISIBLE_DEVICES"] for slot in slots] == ["4,5", "6,7"]
-    with pytest.raises(UserError, match="this machine has 2"):
-        workers.make_slots(3, 1, None, ["0", "1"])
+def working_on(job, processes):
+    """The processes that write a trial's log, each with that trial's folder."""
+    found = {}
+    for process in processes:
+        with suppress(OSError):
+            if (log := Path(f"/proc/{process.pid}/fd/2").readlink()).parent == job.folder / "trials":
+                found[process] = log.with_suffix("")
+    return found
+
+
+def running_trial(job, search):
+    """Wait until the search has a trial with a checkpoint. Returns (its process, its folder)."""
+    found = []
+
+    def look():
+        running = working_on(job, psutil.Process(search.pid).children(recursive=True))
+        found[:] = [pair for pair in running.items() if any(pair[1].glob("checkpoints/step-*"))]
+        return found
+
+    wait_until(look, search, pause=0.05)
+    return found[0]
 
 
 @pytest.mark.parametrize("kind", ["search", "study"])
@@ -55,10 +73,7 @@ def test_eight_trials_on_two_workers(job, public_data, flags):
     words = search_words(job, space, "--trials", 8, "--workers", 2, "--pruner", "halving", *flags)
     with background([*MCREASON, "search", *words], log := job.folder.with_name("log")) as process:
         assert process.wait(1200) == 0, log.read_text()
-        left = [
-            each for each in psutil.process_iter(["cmdline"]) if str(job.folder) in " ".join(each.info["cmdline"] or ())
-        ]
-        assert not alive(left)
+        assert not working_on(job, psutil.process_iter())
     found = trials(job)
     assert [trial["number"] for trial in found] == list(range(8))
     assert {trial["state"] for trial in found} == {"complete", "pruned"}
@@ -92,6 +107,39 @@ def database():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("storage", ["sqlite", "postgresql"])
+def test_killing_a_worker_or_the_whole_search_loses_no_finished_trial(job, storage, request, tmp_path):
+    job |= {"model.head": "plain", "train.max_steps": 40, "train.eval_every": 40, "train.save_every": 5}
+    flags = (
+        ["--storage", request.getfixturevalue("database"), "--name", f"kill-{os.getpid()}"]
+        if storage != "sqlite"
+        else []
+    )
+    words = search_words(job, "sampler: random\ntrain.lr: {low: 1e-5, high: 1e-2}", "--trials", 3, *flags)
+
+    def finished():
+        ended = trials(job) if (job.folder / "trials.jsonl").exists() else []
+        return [trial for trial in ended if trial["state"] == "complete"]
+
+    with background([*MCREASON, "search", *words], log := tmp_path / "log") as search:
+        wait_until(finished, search)
+        trial, folder = running_trial(job, search)
+        trial.parent().kill()
+        wait_until(lambda: len(finished()) == 2, search)
+        running_trial(job, search)
+        everyone = psutil.Process(search.pid).children(recursive=True)
+        search.kill()
+        wait_until(lambda: not alive(everyone))
+    assert "Restarting trial 1" in log.read_text() and "Resuming from step" in folder.with_suffix(".log").read_text()
+    before = finished()
+    logs = {path: path.read_bytes() for path in sorted(job.folder.glob("trials/*.log"))[:2]}
+    command("search", *words)
+    assert len(before) == 2 and finished()[:2] == before and len(finished()) == 3
+    assert {path: path.read_bytes() for path in logs} == logs
+    assert all([line["step"] for line in steps(path)] == list(range(1, 41)) for path in job.folder.glob("trials/*/"))
+
+
+@pytest.mark.slow
 def test_two_workers_share_a_study_and_one_is_killed(job, database, tmp_path):
     job |= {"train.max_steps": 100, "train.eval_every": 100, "train.save_every": 5}
     space = "sampler: random\ntrain.lr: {low: 1e-5, high: 1e-2, log: true}"
@@ -101,12 +149,7 @@ def test_two_workers_share_a_study_and_one_is_killed(job, database, tmp_path):
         background([*MCREASON, "search", *words, "--storage", database], tmp_path / "killed.log") as killed,
         background(as_slurm, tmp_path / "survivor.log", MCREASON_STORAGE=database) as survivor,
     ):
-        wait_until(lambda: psutil.Process(killed.pid).children(), killed)
-        wait_until(lambda: any("train" in child.cmdline() for child in psutil.Process(killed.pid).children()), killed)
-        (child,) = psutil.Process(killed.pid).children()
-        number = int(child.cmdline()[4][-9:-5])
-        folder = job.folder / f"trials/{number:04d}"
-        wait_until(lambda: any(folder.glob("checkpoints/step-*")), killed)
+        child, folder = running_trial(job, killed)
         killed.kill()
         wait_until(lambda: not alive([child]))
         saved = int(max(folder.glob("checkpoints/step-*")).name[5:])

@@ -1,31 +1,28 @@
-"""Whether runs really differ: McNemar's exact test on their answers to the same questions."""
+"""Whether runs, or groups of seeds, really differ on the same questions."""
 
-import json
 import math
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import combinations
-from pathlib import Path
+from itertools import combinations, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from scipy.special import betainc
+import numpy as np
 
-from mcreason.common.errors import DamagedFile, UserError
-from mcreason.common.files import read_versioned
+from mcreason.common.errors import UserError
 from mcreason.common.markdown import markdown_table, markdown_text
-from mcreason.data.sources import content_digest
-from mcreason.data.splits import sources_of
+from mcreason.common.question import Question
 from mcreason.inference import scoring
-from mcreason.training.config.loading import DEFAULTS, from_flat
-from mcreason.training.runs import run_folder
+from mcreason.training.config.loading import DEFAULTS
+from mcreason.training.experiments.groups import Group, folder_of
+from mcreason.training.experiments.scored_questions import passages_or_guess, questions_of
+from mcreason.training.experiments.significance import SIGNIFICANCE_LEVEL, Difference, holm, judge, mcnemar, verdict
+from mcreason.training.runs.answers import read_predictions
 from mcreason.training.runs.record import read_record
-from mcreason.training.runs.run_list import TRIALS
 from mcreason.training.runs.run_settings import as_typed, differing_settings
 
 if TYPE_CHECKING:
-    from mcreason.inference.answering import Answer
+    from mcreason.common.process_group import Group as ProcessGroup
+    from mcreason.inference.job import AnswerJob
 
-LEVEL = 0.05
 ANEW = "Give --on FILE to have the models answer the same questions."
 
 
@@ -33,93 +30,92 @@ class AnswerRow(NamedTuple):
     id: str
     label: int
     probabilities: list[float]
-    question: str | None = None
-
-    @classmethod
-    def of(cls, answer: "Answer") -> "AnswerRow":
-        question = answer.question
-        return cls(question.id, question.label or 0, answer.probabilities, question.question)
 
     @property
     def prediction(self) -> int:
         return self.probabilities.index(max(self.probabilities))
 
 
-def folder_of(name: str) -> Path:
-    """The run's folder, if `name` is a run, its model or a search."""
-    path = Path(name).expanduser()
-    if (path / TRIALS).is_file():
-        from mcreason.inference.locate import find_model
-
-        path = find_model(path)
-    return path.parent if path.name == "model" and not (path / run_folder.RECORD).exists() else path
-
-
-def settings_that_differ(names: Sequence[str]) -> list[dict[str, Any]]:
-    """Empty for a model that has no run beside it."""
-    return differing_settings([read_record(folder_of(name)) for name in names])
-
-
-def stored_answers(runs: Sequence[str], split: str) -> list[list[AnswerRow]]:
+def compare_stored(groups: Sequence[Group], split: str) -> dict[str, Any]:
     """Ids may repeat or be row numbers, so it is the data's digest that says that the questions are the same."""
-    sheets, records = [], []
+    runs, sheets = [run for group in groups for run in group.runs], []
+    digests: set[str | None] = set()
     for run in runs:
-        path = folder_of(run)
-        if not (path / run_folder.RECORD).exists():
-            raise UserError(f"{run} is not a run's folder: it has no {run_folder.RECORD}. {ANEW}")
-        records.append(read_versioned(path / run_folder.RECORD, run_folder.FORMAT_VERSION))
-        sheets.append(_read(path / f"{split}_predictions.jsonl"))
-        if records[-1]["data"][f"data.{split}"] != records[0]["data"][f"data.{split}"]:
+        if not (record := read_record(folder := folder_of(run))):
+            raise UserError(f"{run} is not a run's folder. {ANEW}")
+        if not (rows := read_predictions(folder, split)):
+            raise UserError(f"{folder} has no {split}_predictions.jsonl. {ANEW}")
+        if any(row["label"] is None for row in rows):
+            raise UserError(f"the {split} questions of {folder} have no labels, so their answers cannot be scored")
+        if len(digests := digests | {record.digests.get(f"data.{split}")}) > 1:
             raise UserError(f"{runs[0]} and {run} were scored on different {split} questions. {ANEW}")
-    texts = _texts(records[0], split) or [None] * len(sheets[0])
-    return [[row._replace(question=text) for row, text in zip(sheet, texts, strict=True)] for sheet in sheets]
+        sheets.append([AnswerRow(**row) for row in rows])
+    result = _compare(groups, sheets, questions_of(folder_of(runs[0]), split))
+    for row, group in zip(result["runs"], groups, strict=True):
+        row["caveat"] = group.caveat if split == "dev" else None
+    return result
 
 
-def _read(path: Path) -> list[AnswerRow]:
-    if not path.exists():
-        raise UserError(f"{path.parent} has no {path.name}. {ANEW}")
-    try:
-        lines = map(json.loads, path.read_bytes().splitlines())
-        rows = [AnswerRow(line["id"], line["label"], line["probabilities"]) for line in lines]
-    except (ValueError, KeyError, TypeError) as error:
-        raise DamagedFile(f"{path} is damaged: {error}") from error
-    if any(row.label is None for row in rows):
-        raise UserError(f"the questions of {path} have no labels, so their answers cannot be scored")
-    return rows
+def compare_anew(groups: Sequence[Group], job: "AnswerJob", processes: "ProcessGroup") -> dict[str, Any]:
+    """`job` has a model for each run of each group, in order."""
+    sheets = [
+        [AnswerRow(each.question.id, each.question.label or 0, each.probabilities) for each in answers]
+        for answers in (job.answers_of(model, processes) for model in job.models)
+    ]
+    result, ways = _compare(groups, sheets, list(job.questions())), {model.name: model.scoring for model in job.models}
+    for row, group in zip(result["runs"], groups, strict=True):
+        row["scoring"] = ways[group.runs[0]]
+    return result
 
 
-def _texts(record: dict[str, Any], split: str) -> Sequence[str | None] | None:
-    """The questions, if their file is still there and unchanged."""
-    with suppress(UserError):
-        source = sources_of(from_flat(DEFAULTS | record["settings"]).data)[split]
-        if content_digest(source) == record["data"][f"data.{split}"]:
-            return [question.question for question in source]
-    return None
+def _compare(
+    groups: Sequence[Group], sheets: Sequence[Sequence[AnswerRow]], questions: Sequence[Question] | None
+) -> dict[str, Any]:
+    names = [group.name for group in groups]
+    if len(sheets) == len(groups):
+        result = compare(names, sheets, questions)
+    else:
+        remaining = iter(sheets)
+        by_group = [list(islice(remaining, len(group.runs))) for group in groups]
+        result = compare_seeds(names, by_group, passages_or_guess(questions, len(sheets[0])))
+    settings = differing_settings([read_record(folder_of(group.runs[0])) for group in groups])
+    for row, own in zip(result["runs"], settings, strict=True):
+        shown = {key: value for key, value in own.items() if key != "train.seed" or len(sheets) == len(groups)}
+        row |= {"settings": shown, "scoring": None, "caveat": None}
+    return result
 
 
-def mcnemar(only_first: float, only_second: float) -> float:
-    """The two-sided p-value, from the counts of questions that only one of two runs got right.
+def compare_seeds(
+    names: Sequence[str], groups: Sequence[Sequence[Sequence[AnswerRow]]], passages: np.ndarray
+) -> dict[str, Any]:
+    """Test each pair of groups as a study does, over seeds and questions."""
+    credits = [np.array([_credits(sheet) for sheet in sheets]) for sheets in groups]
+    places = list(combinations(range(len(names)), 2))
+    gaps = [Difference.between(credits[second], credits[first], passages) for first, second in places]
+    pairs = []
+    for (first, second), gap, test in zip(places, gaps, judge(gaps), strict=True):
+        pair = {"first": names[first], "second": names[second], **test, "adjusted_p_value": test["p_value"]}
+        pairs.append(pair | {"p_value": gap.p_value(), "verdict": verdict(names[first], names[second], test)})
+    runs = [
+        {"run": name, "accuracy": float(rows.mean()), "accuracies": rows.mean(1).tolist(), "count": len(passages)}
+        for name, rows in zip(names, credits, strict=True)
+    ]
+    return {"runs": runs, "pairs": pairs}
 
-    The incomplete beta function is the binomial's tail, and also takes the fractions that ties give.
-    """
-    fewer, more = sorted((only_first, only_second))
-    return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5))) if more else 1.0
 
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted for being several."""
-    adjusted, highest = [1.0] * len(p_values), 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        adjusted[index] = highest = min(1.0, max(highest, (len(p_values) - rank) * p_values[index]))
-    return adjusted
+def _credits(sheet: Sequence[AnswerRow]) -> list[float]:
+    return [scoring.credit(row.probabilities, row.label) for row in sheet]
 
 
 def _whole_if_possible(count: float) -> float:
     return int(count) if count.is_integer() else count
 
 
-def compare(names: Sequence[str], sheets: Sequence[Sequence[AnswerRow]]) -> dict[str, Any]:
-    right = [[scoring.credit(row.probabilities, row.label) for row in sheet] for sheet in sheets]
+def compare(
+    names: Sequence[str], sheets: Sequence[Sequence[AnswerRow]], questions: Sequence[Question] | None = None
+) -> dict[str, Any]:
+    """Test each pair of single runs by McNemar's exact test."""
+    right = list(map(_credits, sheets))
     count = len(sheets[0])
     pairs: list[dict[str, Any]] = []
     for first, second in combinations(range(len(names)), 2):
@@ -142,15 +138,18 @@ def compare(names: Sequence[str], sheets: Sequence[Sequence[AnswerRow]]) -> dict
         {"run": name, **scoring.scores((row.probabilities for row in sheet), (row.label for row in sheet))}
         for name, sheet in zip(names, sheets, strict=True)
     ]
+    texts = [question.question for question in questions] if questions else [None] * count
     differing = [
-        {"id": rows[0].id, "question": rows[0].question, "label": rows[0].label, "predictions": predictions}
-        for rows in zip(*sheets, strict=True)
+        {"id": rows[0].id, "question": text, "label": rows[0].label, "predictions": predictions}
+        for text, *rows in zip(texts, *sheets, strict=True)
         if len(set(predictions := [row.prediction for row in rows])) > 1
     ]
     return {"runs": runs, "pairs": pairs, "differing": differing}
 
 
 def render(result: dict[str, Any], max_shown: int) -> str:
+    if "differing" not in result:
+        return _render_seeds(result)
     runs, differing = result["runs"], result["differing"]
     tests: list[list[object]] = [
         ["first", "second", "difference", "95% interval", "only first", "only second", "p", ""]
@@ -163,19 +162,23 @@ def render(result: dict[str, Any], max_shown: int) -> str:
             round(pair["only_first"], 2),
             round(pair["only_second"], 2),
         )
-        tests.append([pair["first"], pair["second"], *figures, f"{p:.3g}", "differ" if p < LEVEL else "may be noise"])
+        tests.append(
+            [
+                pair["first"],
+                pair["second"],
+                *figures,
+                f"{p:.3g}",
+                "differ" if p < SIGNIFICANCE_LEVEL else "may be noise",
+            ]
+        )
     method = "McNemar's exact test" + ", adjusted by Holm's method" * (len(runs) > 2)
     blocks = [
         markdown_table(scoring.table_rows("run", {run["run"]: run for run in runs})),
-        *(
-            f"{markdown_text(run['run'])} had no training, and answers by {run['scoring']}."
-            for run in runs
-            if run.get("scoring")
-        ),
+        *_remarks(runs),
         *(f"{markdown_text(run['run'])}: {scoring.tie_note(run['tie_count'])}." for run in runs if run["tie_count"]),
         *_settings_table(runs),
         markdown_table(tests),
-        f"{method}. It covers the choice of questions; for the luck of a seed, see `mcreason study`.",
+        f"{method}. It covers the choice of questions; for the luck of a seed, compare groups of seeds.",
         f"The answers differ on {len(differing)} of {runs[0]['count']} questions"
         + (f"; these are the first {max_shown}." if 0 < max_shown < len(differing) else "."),
     ]
@@ -183,6 +186,32 @@ def render(result: dict[str, Any], max_shown: int) -> str:
         rows = [[row["id"], row["label"], *row["predictions"], (row["question"] or "")[:80]] for row in shown]
         blocks.append(markdown_table([["id", "label", *(run["run"] for run in runs), "question"], *rows]))
     return "\n\n".join(blocks)
+
+
+def _render_seeds(result: dict[str, Any]) -> str:
+    runs = result["runs"]
+    rows = [
+        [run["run"], run["count"], f"{run['accuracy']:.1%}", ", ".join(f"{each:.1%}" for each in run["accuracies"])]
+        for run in runs
+    ]
+    method = "The tests cover seeds and questions, and p is corrected for their number."
+    if any(len(run["accuracies"]) == 1 for run in runs):
+        method += " A single run is taken to vary as the other side's seeds do; two single runs say nothing of seeds."
+    return "\n\n".join(
+        [
+            markdown_table([["runs", "questions", "mean accuracy", "each seed"], *rows]),
+            *_remarks(runs),
+            *_settings_table(runs),
+            "\n".join(f"- {markdown_text(pair['verdict'])}" for pair in result["pairs"]),
+            method,
+        ]
+    )
+
+
+def _remarks(runs: Sequence[dict[str, Any]]) -> list[str]:
+    remarks = [(run, f"had no training, and answers by {run['scoring']}") for run in runs if run.get("scoring")]
+    remarks += [(run, run["caveat"]) for run in runs if run.get("caveat")]
+    return [f"{markdown_text(run['run'])} {remark}." for run, remark in remarks]
 
 
 def _settings_table(runs: Sequence[dict[str, Any]]) -> list[str]:

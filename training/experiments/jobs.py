@@ -22,6 +22,12 @@ class Job:
     only: str | None = None
     """The generator to train alone."""
 
+    @classmethod
+    def of(cls, name: str, recipe: Recipe, only: str | None = None) -> "Job":
+        """A finished job's checkpoints are removed, so it writes a last one only if more work follows training."""
+        recipe.train.save_last = bool(recipe.data.test or recipe.evidence.sources)
+        return cls(name, recipe, only)
+
     @property
     def folder(self) -> Path:
         return Path(self.recipe.output).expanduser()
@@ -35,6 +41,9 @@ class Failure(NamedTuple):
 class Work(Protocol):
     def progress(self) -> tuple[int, int]:
         """The jobs that have ended, whoever ran them, and all jobs."""
+
+    def largest_recipes(self) -> list[Recipe]:
+        """Recipes among which is the one that needs the most memory. Empty if that is not known."""
 
     def take(self) -> Job | None:
         """A job that is now this worker's, if one is free."""

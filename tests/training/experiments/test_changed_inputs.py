@@ -93,7 +93,7 @@ def test_a_later_run_may_not_have_another_backbone(job, kind, tmp_path):
 def test_a_run_on_other_data_that_its_killed_worker_left_is_set_aside(job, kind, monkeypatch):
     dev = job.settings["data.dev"]
 
-    def killed(work, slots, unit):
+    def killed(work, *_):
         write_questions(dev, QUESTIONS[:1])
         run.train(work.take().recipe)
         raise KeyboardInterrupt
@@ -114,3 +114,20 @@ def test_a_file_edited_after_the_run_has_recorded_it_is_not_trained_on(job, monk
         work("search", job, count=1)
     write_questions(dev, QUESTIONS)
     assert dev_counts(work("search", job, count=1)) == [8]  # saving the same content again is no change
+
+
+@pytest.mark.parametrize("kind", ["search", "study"])
+def test_a_head_whose_code_changes_is_noticed(job, kind, tmp_path, monkeypatch, caplog):
+    code = f"import {kind}_sizes\nfrom mcreason.modeling.heads.plain import PlainHead\nclass Mine(PlainHead): pass\n"
+    (head := tmp_path / f"{kind}_head.py").write_text(code)
+    (helper := tmp_path / f"{kind}_sizes.py").write_text("WIDTH = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    job |= {"model.head": f"{kind}_head:Mine"}
+    after_first_run(monkeypatch, lambda: helper.write_text("WIDTH = 2"))
+    for _ in "in the middle", "at the next start":
+        with pytest.raises(UserError, match=f"the code of {kind}_head:Mine changed after"):
+            work(kind, job)
+    assert "results are the earlier code's" in caplog.text
+    helper.write_text("WIDTH = 1")
+    head.write_text(f"# A comment changes nothing.\n{code}")
+    assert len(work(kind, job)) == 2

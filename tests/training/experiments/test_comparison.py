@@ -1,28 +1,13 @@
 import json
-import random
 import re
 
 import pytest
-from statsmodels.stats.contingency_tables import mcnemar
-from statsmodels.stats.multitest import multipletests
 
 import tiny
 from mcreason.common.errors import UserError
 from mcreason.data.datasets import everyday
 from mcreason.training.experiments import comparison
 from support import command, json_lines, write_questions
-
-
-@pytest.mark.parametrize(("wins", "losses"), [(0, 0), (0, 6), (1, 9), (5, 5), (59, 6), (121, 59), (4000, 4200)])
-def test_the_paired_test_agrees_with_statsmodels(wins, losses):
-    assert comparison.mcnemar(wins, losses) == pytest.approx(mcnemar([[7, wins], [losses, 3]], exact=True).pvalue)
-
-
-def test_holm_agrees_with_statsmodels():
-    rng = random.Random(0)
-    for count in range(1, 8):
-        p_values = [rng.random() ** 3 for _ in range(count)]
-        assert comparison.holm(p_values) == pytest.approx(multipletests(p_values, method="holm")[1])
 
 
 def test_a_known_case():

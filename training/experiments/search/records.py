@@ -1,21 +1,24 @@
 """What a search leaves in its folder. All of it follows from the study, and any worker can write it again."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from mcreason.common.files import atomic_write, read_json
-from mcreason.training.config.loading import from_flat
+from mcreason.training.config.recipe import Recipe
 from mcreason.training.experiments.jobs import SHARED_EVIDENCE, remove
 from mcreason.training.experiments.search.best_recipe import write_best
-from mcreason.training.experiments.search.space import settings_of, with_params
+from mcreason.training.experiments.search.space import settings_of
 from mcreason.training.runs.metrics_log import read_metrics
 from mcreason.training.runs.names import BEST_RECIPE, SUMMARY
 
 TRIALS = "trials.jsonl"
+CONFIRMATION = "confirmation"
+"""The attribute of Optuna's study."""
 STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
 MIN_TRIALS_FOR_IMPORTANCE = 20
 """Scored trials. A ranking of the settings from a handful is often wrong."""
@@ -32,9 +35,27 @@ def score(trial: FrozenTrial) -> float | None:
     return trial.value if trial.state == TrialState.COMPLETE else max(trial.intermediate_values.values(), default=None)
 
 
-def best(trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
-    complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
-    return max(complete, key=lambda trial: trial.value or 0, default=None)
+def ranked(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """Return the complete trials, best first."""
+    return sorted((trial for trial in trials if trial.state == TrialState.COMPLETE), key=lambda t: -(t.value or 0))
+
+
+def confirmation(study: optuna.Study) -> dict[str, Any] | None:
+    """Return the outcome of `--confirm`, unless a later trial has entered the top ranks that it covered."""
+    if not (stored := study.user_attrs.get(CONFIRMATION)):
+        return None
+    top = ranked(study.get_trials(deepcopy=False))[: len(stored["trials"])]
+    return dict(stored) if {trial.number for trial in top} == {each["number"] for each in stored["trials"]} else None
+
+
+def chosen(folder: Path, study: optuna.Study) -> tuple[FrozenTrial, Path]:
+    """Return the trial that the search stands for, and the run that has its model. One trial at least is complete."""
+    trials = study.get_trials(deepcopy=False)
+    if outcome := confirmation(study):
+        winner = outcome["trials"][0]
+        return trials[winner["number"]], folder / winner["runs"][0]
+    best = ranked(trials)[0]
+    return best, trial_folder(folder, best.number)
 
 
 def describe(folder: Path, trial: FrozenTrial) -> dict[str, Any]:
@@ -51,12 +72,17 @@ def describe(folder: Path, trial: FrozenTrial) -> dict[str, Any]:
     }
 
 
-def update(folder: Path, trials: Sequence[FrozenTrial], settings: Mapping[str, Any]) -> None:
+def update(folder: Path, study: optuna.Study, recipe_of: Callable[[Mapping[str, Any], Path], Recipe]) -> None:
     """Write the trials and the best recipe, and remove the weights of all trials that have ended but the best."""
+    trials = study.get_trials(deepcopy=False)
+    lines, leader = [describe(folder, trial) for trial in trials], next(iter(ranked(trials)), None)
+    if leader:
+        pick, run = chosen(folder, study)
+        if confirmation(study):
+            lines[pick.number]["confirmed_run"] = str(run.relative_to(folder))
+        write_best(folder / BEST_RECIPE, recipe_of(pick.params, folder / "best"))
     with atomic_write(folder / TRIALS) as aside:
-        aside.write_text("".join(json.dumps(describe(folder, trial)) + "\n" for trial in trials), encoding="utf-8")
-    if leader := best(trials):
-        write_best(folder / BEST_RECIPE, from_flat(with_params(settings, leader.params) | {"output": folder / "best"}))
+        aside.write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
     for trial in trials:
         if trial.state.is_finished():
             place = trial_folder(folder, trial.number)
@@ -90,8 +116,8 @@ def why_no_importance(trials: Sequence[FrozenTrial]) -> str | None:
     return "all trials scored alike" if len(set(scores)) < 2 else None
 
 
-def remove_unused_evidence(folder: Path, leader: FrozenTrial) -> None:
-    if (summary := trial_folder(folder, leader.number) / SUMMARY).exists():
+def remove_unused_evidence(folder: Path, kept_run: Path) -> None:
+    if (summary := kept_run / SUMMARY).exists():
         needed = {Path(path).name for path in read_json(summary).get("shared_evidence", ())}
         shared = folder / SHARED_EVIDENCE
         remove(shared, *(path.name for path in shared.glob("*/") if path.name not in needed))

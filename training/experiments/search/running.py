@@ -9,7 +9,8 @@ from typing import Any
 from mcreason.common.errors import UserError
 from mcreason.training.config.loading import read_settings
 from mcreason.training.experiments.jobs import Runner, claim_folder, data_digests
-from mcreason.training.experiments.search import result, storage, trials
+from mcreason.training.experiments.search import storage, trials
+from mcreason.training.experiments.search.confirmation import DEFAULT_SEEDS, MAX_RUNS, confirm
 from mcreason.training.experiments.search.space import space_for
 from mcreason.training.runs.names import SEARCH
 from mcreason.training.runs.resolve import recipe_path, resolve_recipe
@@ -17,8 +18,12 @@ from mcreason.training.runs.resolve import recipe_path, resolve_recipe
 log = logging.getLogger(__name__)
 
 
-def run_search(name: str, overrides: Mapping[str, Any], options: trials.SearchOptions, train: Runner) -> str:
+def run_search(name: str, overrides: Mapping[str, Any], options: trials.SearchOptions, train: Runner) -> dict[str, Any]:
     """Search the recipe `name`, or go on with the search in its output folder."""
+    if options.seeds and not options.confirm:
+        raise UserError("--seeds is for --confirm K. The sampler's seed is --seed.")
+    if (options.confirm or 0) * (options.seeds or DEFAULT_SEEDS) > MAX_RUNS:
+        raise UserError(f"--confirm is over the limit of {MAX_RUNS:,} runs")
     stem, written = Path(name).stem, read_settings(recipe_path(name)).get("output")
     output = written if written and written != f"runs/{stem}" else f"runs/search-{stem}"
     recipe = resolve_recipe(name, {"output": output, **overrides})
@@ -36,5 +41,6 @@ def run_search(name: str, overrides: Mapping[str, Any], options: trials.SearchOp
         search = trials.Search(recipe, digests, space, options, database, locks)
         log.info("Searching %s by %s", ", ".join(space.distributions), space.sampler)
         train(search, "trial")
-        search.conclude()
-        return result.render(folder, search.trials())
+        if options.confirm:
+            confirm(search, options.confirm, options.seeds or DEFAULT_SEEDS, train)
+        return search.conclude()

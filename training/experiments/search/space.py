@@ -5,12 +5,15 @@ import logging
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from optuna import Trial
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from mcreason.common.errors import UserError
+from mcreason.common.settings import HEAD_SETTINGS, is_head_setting, spread_head_settings
+from mcreason.modeling.heads.registry import HEADS
 from mcreason.training.config.loading import (
     DEFAULTS,
     SECTIONS,
@@ -29,6 +32,11 @@ log = logging.getLogger(__name__)
 SAMPLERS = ("tpe", "random", "grid")
 MAX_GRID = 100_000
 MAX_CHOICES = 1000
+MAX_EXTREMES = 256
+_MEMORY_KEYS = (
+    *("model.", "data.train", "evidence.sources", "train.global_batch_size", "train.micro_batch_size"),
+    *("train.gradient_checkpointing", "train.precision"),
+)
 LORA_RATES = FloatDistribution(5e-5, 5e-4, log=True)
 """Adapters learn at about ten times the rate of whole layers."""
 SAME_QUESTIONS = "all trials must be scored on the same questions"
@@ -37,6 +45,7 @@ FIXED = {
     "data.dev": SAME_QUESTIONS,
     "data.dev_limit": SAME_QUESTIONS,
     "data.test": "a search never reads it",
+    HEAD_SETTINGS: f"search its keys, as {HEAD_SETTINGS}.KEY",
 }
 HOLDING_OUT = ("data.train", "data.dev_fraction", "data.folds", "data.fold", "data.split_seed")
 """What decides the dev questions when they are held out of train."""
@@ -56,6 +65,17 @@ class Space:
                 trial.suggest_int(key, each.low, each.high, step=each.step, log=each.log)
             elif isinstance(each, FloatDistribution):
                 trial.suggest_float(key, each.low, each.high, step=each.step, log=each.log)
+
+    def extremes(self) -> list[dict[str, Any]]:
+        """Return all combinations of the choices and range ends that bear on memory; none if they are too many."""
+        values = {
+            key: each.choices if isinstance(each, CategoricalDistribution) else (each.low, each.high)  # type: ignore[attr-defined]
+            for key, each in self.distributions.items()
+            if key.startswith(_MEMORY_KEYS) and key != "model.dropout"
+        }
+        if math.prod(map(len, values.values())) > MAX_EXTREMES:
+            return []
+        return [dict(zip(values, point, strict=True)) for point in product(*values.values())]
 
     def grid(self) -> dict[str, list[Any]]:
         grid: dict[str, list[Any]] = {}
@@ -78,6 +98,8 @@ def settings_of(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_list(key: str, value: Any) -> bool:
+    if is_head_setting(key):
+        return isinstance(value, str) and value.startswith("[") and value.endswith("]")
     return isinstance(DEFAULTS[key], list) or (key == "data.train" and str(value).startswith('["'))
 
 
@@ -98,6 +120,9 @@ def space_for(recipe: Recipe, name: str | None, given: Mapping[str, Any]) -> Spa
         del space.distributions[key]
     if not space.distributions:
         raise UserError("the space has no key left to search")
+    if head in HEADS and "model.head" not in space.distributions:
+        for key in filter(is_head_setting, space.distributions):
+            raise UserError(f"{key} is for a head of your own, but model.head is {head}")
     held_out = recipe.data.fold or not recipe.data.dev
     for key in space.distributions.keys() & set(HOLDING_OUT if held_out else ["data.fold"]):
         raise UserError(f"{key} cannot be searched, as it decides what is held out: {SAME_QUESTIONS}")
@@ -120,12 +145,13 @@ def load_space(name: str) -> Space:
 def _entries(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
         key = f"{prefix}{name}"
-        yield from _entries(value, f"{key}.") if key in SECTIONS and isinstance(value, dict) else [(key, value)]
+        is_section = key in {*SECTIONS, HEAD_SETTINGS} and isinstance(value, dict)
+        yield from _entries(value, f"{key}.") if is_section else [(key, value)]
 
 
 def _checked(key: str, value: Any) -> Any:
     """In the key's own type. YAML takes 5e-6 for text."""
-    return flatten(to_tree(from_flat({key: value})))[key]
+    return spread_head_settings(flatten(to_tree(from_flat({key: value}))))[key]
 
 
 def _distribution(key: str, written: Any) -> BaseDistribution:
@@ -140,6 +166,8 @@ def _distribution(key: str, written: Any) -> BaseDistribution:
             f"{key} needs a list of 1 to {MAX_CHOICES} choices, or a range: `low` and `high`, with `log` or `step`"
         )
     low, high, is_log = _checked(key, written["low"]), _checked(key, written["high"]), written.get("log", False)
+    if is_head_setting(key) and {type(low), type(high)} == {int, float}:
+        low, high = float(low), float(high)
     if {type(low), type(high)} not in ({int}, {float}) or not isinstance(is_log, bool):
         raise UserError(f"{key}: a range needs two numbers, and true or false for `log`. List other choices.")
     try:

@@ -6,6 +6,7 @@ import re
 import time
 import uuid
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,11 +25,12 @@ from mcreason.training.config.recipe import Recipe
 from mcreason.training.experiments.inputs import Inputs
 from mcreason.training.experiments.jobs import SHARED_EVIDENCE, Failure, Job, remove
 from mcreason.training.experiments.locks import Locks
-from mcreason.training.experiments.search import records
+from mcreason.training.experiments.search import records, result
+from mcreason.training.experiments.search.evaluation_schedule import MIN_EVALUATIONS, EvaluationSchedule
 from mcreason.training.experiments.search.space import Space, settings_of, with_params
 from mcreason.training.runs import migrations
 from mcreason.training.runs.metrics_log import read_metrics
-from mcreason.training.runs.names import SEARCH, SUMMARY
+from mcreason.training.runs.names import SEARCH, SEARCH_RESULT, SUMMARY
 from mcreason.training.runs.record import read_record
 from mcreason.training.runs.run_folder import changes_between, is_in_use
 from mcreason.training.runs.run_settings import show
@@ -58,6 +60,8 @@ class SearchOptions:
     seed: int = 0
     storage: str | None = None
     name: str = ""
+    confirm: int | None = None
+    seeds: int | None = None
 
 
 class _Grid(GridSampler):
@@ -100,9 +104,11 @@ class Search:
         self.running: dict[Job, optuna.Trial] = {}
         self.pruned: set[Job] = set()
         self._checked = time.monotonic()
-        self._study_lock = f"{self.options.name.encode().hex()[:200]}-study"
-        with locks.holding(self._study_lock):
+        self.schedule = EvaluationSchedule()
+        self.study_lock = f"{self.options.name.encode().hex()[:200]}-study"
+        with locks.holding(self.study_lock):
             self.study = self._open()
+        self.evaluations: int | None = self.study.user_attrs["mcreason"].get("evaluations")
         self.grid = _Grid(self.space.grid(), options.seed) if space.sampler == "grid" else None
         self.inputs = Inputs(self.folder, "search")
         self._review_earlier_trials()
@@ -149,11 +155,35 @@ class Search:
                 study.set_user_attr("mcreason", record | {"id": before["id"]})
         record["id"] = (before or record)["id"]
         if not study.trials:
-            study.set_user_attr("mcreason", record)
+            study.set_user_attr("mcreason", record | {"evaluations": self._evaluations_for_pruning()})
         marker = {"format_version": FORMAT_VERSION, "defaults_version": migrations.defaults_version(self.folder)}
         write_json(self.folder / SEARCH, marker | {"id": record["id"]})
         study.pruner = PRUNERS[self.options.pruner]()
         return study
+
+    def _evaluations_for_pruning(self) -> int | None:
+        """Decided once, as a search's trials are compared evaluation by evaluation."""
+        by_user = self.space.distributions.keys() & {"train.eval_every", "train.patience"}
+        wanted = self.options.pruner != "none" and not by_user and self.schedule.is_worthwhile(self._without_test())
+        return MIN_EVALUATIONS if wanted else None
+
+    def _without_test(self) -> Recipe:
+        return replace(self.recipe, data=replace(self.recipe.data, test=None))
+
+    def recipe_of(self, params: Mapping[str, Any], output: Path) -> Recipe:
+        recipe = from_flat(with_params(self.settings, params) | {"output": output})
+        if self.evaluations:
+            trained = replace(recipe, data=replace(recipe.data, test=None))
+            recipe.train.eval_every = self.schedule.eval_every(trained, self.evaluations)
+        return recipe
+
+    def job(self, name: str, params: Mapping[str, Any], folder: Path) -> Job:
+        job = Job.of(name, self.recipe_of({**params, "data.test": None}, folder))
+        self.inputs.expect(job, self._without_test(), self.digests)
+        return job
+
+    def largest_recipes(self) -> list[Recipe]:
+        return [from_flat(with_params(self.settings, params)) for params in self.space.extremes()]
 
     def _review_earlier_trials(self) -> None:
         """The first release let a trial finish on a file that had been edited."""
@@ -166,6 +196,7 @@ class Search:
                 log.warning("Trial %d read another %s, so its score cannot be compared", trial.number, other[0])
             else:
                 self.inputs.remember(record)
+                self.inputs.remember_head(folder)
 
     def _failed_entirely(self, trials: list[FrozenTrial], changed: bool) -> bool:
         """Whether the search gave up, or has only failures and is over or was changed, and no worker is still at it."""
@@ -179,7 +210,7 @@ class Search:
         return free == unfinished
 
     def _lock(self, number: int) -> str:
-        return f"{self._study_lock}-{number}"
+        return f"{self.study_lock}-{number}"
 
     def trials(self) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False)
@@ -191,7 +222,7 @@ class Search:
         return sum(trial.state.is_finished() for trial in trials), max(self.total, len(trials))
 
     def take(self) -> Job | None:
-        with self.locks.holding(self._study_lock):
+        with self.locks.holding(self.study_lock):
             trials = self.trials()
             running = (trial for trial in trials if trial.state == TrialState.RUNNING)
             if orphan := next((trial for trial in running if self._adopt(trial.number)), None):
@@ -207,10 +238,7 @@ class Search:
             self.space.suggest(trial)
         folder = records.trial_folder(self.folder, trial.number)
         trial.set_user_attr("folder", str(folder))
-        settings = with_params(self.settings, trial.params) | {"output": folder, "data.test": None}
-        job = Job(f"trial {trial.number}", from_flat(settings))
-        origin = self.recipe
-        self.inputs.expect(job, replace(origin, data=replace(origin.data, test=None)), self.digests)
+        job = self.job(f"trial {trial.number}", trial.params, folder)
         self.inputs.prepare(job)
         self.running[job] = trial
         return job
@@ -252,7 +280,7 @@ class Search:
     def finish(self, job: Job, failure: Failure | None) -> None:
         self.inputs.check(job, failure)
         goes_on, trial = self.watch(job), self.running.pop(job)
-        with self.locks.holding(self._study_lock):
+        with self.locks.holding(self.study_lock):
             if not goes_on:
                 told = self.study.tell(trial, state=TrialState.PRUNED)
             elif failure:
@@ -261,23 +289,24 @@ class Search:
             else:
                 told = self.study.tell(trial, read_json(job.folder / SUMMARY)["dev_accuracy"])
             self.locks.release(self._lock(trial.number))
-            records.update(self.folder, self.trials(), self.settings)
+            records.update(self.folder, self.study, self.recipe_of)
         outcome = f"failed ({failure.message})" if failure and goes_on else f"{records.score(told):.1%}"
         settings = show(settings_of(trial.params))
         log.info("Trial %d: %s%s: %s", told.number, "" if goes_on else "pruned at ", outcome, settings)
 
-    def conclude(self) -> None:
-        """Write all records."""
+    def conclude(self) -> dict[str, Any]:
+        """Write all records, and return the result."""
         from mcreason.training.experiments.search import plots
 
-        with self.locks.holding(self._study_lock):
-            trials = self.trials()
-            records.update(self.folder, trials, self.settings)
-            best = records.best(trials)
-            if best is None:
+        with self.locks.holding(self.study_lock):
+            records.update(self.folder, self.study, self.recipe_of)
+            if not records.ranked(self.trials()):
                 raise UserError(f"no trial finished. {self.folder / records.TRIALS} says how each ended.")
-            records.remove_unused_evidence(self.folder, best)
-            plots.write_plots(self.folder, self.study, (records.baseline(self.folder, trials) or [None])[0])
+            records.remove_unused_evidence(self.folder, records.chosen(self.folder, self.study)[1])
+            outcome = result.summarize(self.folder, self.study)
+            write_json(self.folder / SEARCH_RESULT, outcome)
+            plots.write_plots(self.folder, self.study, outcome["majority_accuracy"])
+        return outcome
 
 
 def _common_failure(trials: list[FrozenTrial]) -> str | None:

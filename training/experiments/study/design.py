@@ -11,7 +11,16 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from mcreason.common.errors import UserError
-from mcreason.training.config.loading import check_keys, flatten, locate, parse_overrides, read_yaml, to_tree
+from mcreason.common.settings import is_head_setting, spread_head_settings
+from mcreason.modeling.heads.registry import HEADS
+from mcreason.training.config.loading import (
+    check_keys,
+    flatten,
+    locate,
+    parse_overrides,
+    read_yaml,
+    to_tree,
+)
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.runs.resolve import resolve_recipe
 from mcreason.training.runs.run_settings import as_typed
@@ -23,7 +32,7 @@ MAX_RUNS = 10_000
 
 Settings = Annotated[
     dict[str, Any],
-    BeforeValidator(lambda value: flatten(value) if isinstance(value, dict) else value or {}),
+    BeforeValidator(lambda value: spread_head_settings(flatten(value)) if isinstance(value, dict) else value or {}),
 ]
 
 
@@ -141,15 +150,21 @@ def runs_of(
                 # A reader's seed leaves the generators alone, so that all seeds share the evidence.
                 written = part.settings | variant | ({"train.seed": seed} if design.only else {})
                 recipe = resolve_recipe(part.recipe, written | given, folder)
-                before, now = flatten(to_tree(resolve_recipe(part.recipe, written, folder))), flatten(to_tree(recipe))
+                before, now = _settings(resolve_recipe(part.recipe, written, folder)), _settings(recipe)
                 recipe.train.seed = seed
+                if recipe.model.head in HEADS and not any(map(is_head_setting, variant)):
+                    recipe.model.head_settings = {}  # they are for the study's other variants
                 changes = [
-                    f"{key}={_brief(now[key])} (for {_brief(before[key])})"
+                    f"{key}={_brief(now[key])} (for {_brief(before.get(key))})"
                     for key in now
-                    if now[key] != before[key] and _is_used(key, recipe, design.only)
+                    if now[key] != before.get(key) and _is_used(key, recipe, design.only)
                 ]
                 settings = written | given | {"train.seed": seed}
                 yield StudyRun(part_name, name, seed, settings, [*variant, *own], recipe, changes)
+
+
+def _settings(recipe: Recipe) -> dict[str, Any]:
+    return spread_head_settings(flatten(to_tree(recipe)))
 
 
 def _is_used(key: str, recipe: Recipe, only: str | None) -> bool:

@@ -5,12 +5,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mcreason.common.files import atomic_write, write_json
+from mcreason.training.experiments.inputs import Inputs
 from mcreason.training.experiments.jobs import Runner, claim_folder
+from mcreason.training.experiments.locks import FileLocks
+from mcreason.training.experiments.run_set import RunSet
 from mcreason.training.experiments.study import table
 from mcreason.training.experiments.study.design import Design, StudyRun, load_design, narrow, runs_of, scoped_overrides
-from mcreason.training.experiments.study.study_runs import FORMAT_VERSION, Study
+from mcreason.training.experiments.study.study_runs import jobs_of
 from mcreason.training.runs.names import STUDY
 from mcreason.training.runs.run_settings import show
+
+FORMAT_VERSION = 2
 
 
 class StudyPlan(NamedTuple):
@@ -37,12 +42,14 @@ def describe_runs(plan: StudyPlan) -> list[str]:
 def run_study(plan: StudyPlan, train: Runner) -> dict[str, Any]:
     """Train the runs that have not finished. The table is written even if the study stops early."""
     claim_folder(plan.folder, STUDY, FORMAT_VERSION)
-    study = Study(plan.runs, plan.design.only, plan.folder)
+    inputs = Inputs(plan.folder, "study")
+    jobs = jobs_of(plan.runs, plan.design.only, inputs)
+    study = RunSet(list(dict.fromkeys(jobs)), inputs, FileLocks(plan.folder))
     try:
         train(study, "run")
     finally:
         study.locks.close()
-        result = table.results(plan.design, plan.runs, study)
+        result = table.results(plan.design, plan.runs, jobs, study)
         write_json(plan.folder / f"{plan.name}.table.json", result)
         with atomic_write(plan.folder / f"{plan.name}.table.md") as aside:
             aside.write_text(table.render(result), encoding="utf-8")

@@ -3,25 +3,31 @@
 import re
 import statistics
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from mcreason.common.markdown import markdown_table, markdown_text
 from mcreason.training.config.loading import flatten
+from mcreason.training.experiments.jobs import Job
+from mcreason.training.experiments.run_set import RunSet
 from mcreason.training.experiments.study.design import LEADERBOARD, Design, StudyRun
-from mcreason.training.experiments.study.study_runs import FORMAT_VERSION, Study
+from mcreason.training.experiments.study.differences import differences
 
+FORMAT_VERSION = 2
 MAX_COLUMNS = 8
 """A wider table is turned on its side."""
 _RATE = re.compile(r"(accuracy|bleu|score|novel|overlap|calibration)[^.]*$")
 
 
-def results(design: Design, runs: Sequence[StudyRun], study: Study) -> dict[str, Any]:
-    """Rates are in percent, as the papers give them."""
+def results(design: Design, runs: Sequence[StudyRun], jobs: Sequence[Job], study: RunSet) -> dict[str, Any]:
+    """`jobs` has one for each run. Rates are in percent, as the papers give them."""
     cells, listed = [], []
     summaries: dict[tuple[str, str], list[dict[str, Any]]] = {}
-    for run, job in zip(runs, study.jobs, strict=True):
+    folders: dict[tuple[str, str], list[Path]] = {}
+    for run, job in zip(runs, jobs, strict=True):
         summary, failure = study.summary(job) or {}, study.failures.get(job)
         summaries.setdefault((run.part, run.variant), []).append(flatten(summary))
+        folders.setdefault((run.part, run.variant), []).extend([job.folder] * bool(summary))
         listed.append(
             {
                 **{"part": run.part, "variant": run.variant, "seed": run.seed, "folder": str(job.folder)},
@@ -46,21 +52,21 @@ def results(design: Design, runs: Sequence[StudyRun], study: Study) -> dict[str,
             )
     return {
         **{"format_version": FORMAT_VERSION, "title": design.title, "seeds": design.seeds},
-        **{"differences": _differences(runs), "cells": cells, "runs": listed},
+        **{"overrides": _overrides(runs), "differences": differences(cells, folders), "cells": cells, "runs": listed},
     }
 
 
-def _differences(runs: Sequence[StudyRun]) -> list[str]:
+def _overrides(runs: Sequence[StudyRun]) -> list[str]:
     where: dict[str, list[StudyRun]] = {}
     for run in runs:
-        for difference in run.overrides:
-            where.setdefault(difference, []).append(run)
+        for override in run.overrides:
+            where.setdefault(override, []).append(run)
     lines = []
-    for difference, some in where.items():
+    for override, some in where.items():
         scopes = [sorted({getattr(run, kind) for run in some}) for kind in ("part", "variant")]
         whole = [sorted({getattr(run, kind) for run in runs}) for kind in ("part", "variant")]
         names = [name for scope, every in zip(scopes, whole, strict=True) if scope != every for name in scope]
-        lines.append(difference + (f" in {', '.join(names)}" if names else ""))
+        lines.append(override + (f" in {', '.join(names)}" if names else ""))
     return lines
 
 
@@ -82,7 +88,10 @@ def render(result: dict[str, Any]) -> str:
         blocks.append(f"The majority baseline on dev: {shares}.")
     missing = sorted({cell["measure"] for cell in cells} - {cell["measure"] for cell in cells if cell["values"]})
     notes = {
-        f"This is not the {'paper' if paper else 'study'}'s setting:": result["differences"],
+        "Against the first variant, over seeds and questions, with p corrected for the number of tests:": [
+            each["verdict"] for each in result["differences"]
+        ],
+        f"This is not the {'paper' if paper else 'study'}'s setting:": result["overrides"],
         "Only the leaderboard can fill the blanks. The submission of the seed that did best on dev:": _submissions(
             runs
         ),

@@ -81,6 +81,6 @@ def test_the_baseline_is_shown_and_settings_are_ranked_only_from_enough_trials(c
     else:
         assert [label.get_text() for label in importance.axes[0].get_yticklabels()] == ["model.backbone", "train.lr"]
 
-    printed = result.render(tmp_path, study.trials)
-    assert "majority baseline 28.0%, 100 questions" in printed and f"best: trial {count - 1}," in printed
-    assert ("No trial is clearly above" in printed) == ("not ranked" in printed) == (count == 6)
+    printed = result.render(result.summarize(tmp_path, study))
+    assert f"best: trial {count - 1}," in printed and "cannot be corrected" in printed
+    assert ("not ranked" in printed) == (count == 6)

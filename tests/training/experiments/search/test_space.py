@@ -79,3 +79,12 @@ def test_what_decides_the_held_out_questions_is_not_searched(tmp_path, text):
     assert space_for(load_recipe("quickstart"), str(path), {}).distributions
     with pytest.raises(UserError, match="same questions"):
         space_for(load_recipe("finetune"), str(path), {})
+
+
+def test_an_outside_heads_settings_can_be_searched(tmp_path):
+    (path := tmp_path / "space.yaml").write_text(
+        "model: {head_settings: {share: {low: 0, high: 5e-1}, sizes: [[1, 2], [3]]}}"
+    )
+    share, sizes = load_space(str(path)).distributions.values()
+    assert (share.low, share.high) == (0, 0.5)
+    assert settings_of({"model.head_settings.sizes": sizes.choices[0]}) == {"model.head_settings.sizes": [1, 2]}

@@ -37,13 +37,27 @@ def test_a_users_study_gives_mean_and_spread_and_resumes(job):
     cell = result["cells"][0]
     assert (cell["values"], cell["spread"]) == (plain, statistics.stdev(plain))
 
+    graphs, again = result["differences"]
+    assert (graphs["variant"], again["variant"]) == ("graphs", "graphs again")
+    assert graphs["difference"] == pytest.approx(result["cells"][1]["mean"] - cell["mean"])
+    assert graphs["interval"][0] < graphs["difference"] < graphs["interval"][1] and graphs["p_value"] > 0.05
+    assert graphs["verdict"].startswith("graphs cannot be told from plain")
+    pair = json.loads(command("compare", job.folder, "--json"))["pairs"][0]
+    assert [-100 * end for end in pair["interval"][::-1]] == pytest.approx(graphs["interval"])
+    for group in f"{folders[2]},{folders[3]}", job.folder / "runs/plain-*":
+        (same,) = json.loads(command("compare", group, f"{job.folder}:graphs", "--json"))["pairs"]
+        assert same["interval"] == pair["interval"]
+    with pytest.raises(UserError, match="not a group of seeds: its runs differ in model.head"):
+        command("compare", job.folder / "runs", folders[0])
+
     written = [(path / "summary.json").stat().st_mtime_ns for path in folders]
     table = study(job, OWN, "--seeds", 3)
     assert [(path / "summary.json").stat().st_mtime_ns for path in folders] == written
     assert len(list(job.folder.glob("runs/*/"))) == 6 and "seeds 5, 6, 1." in table
     assert r"| plain \| \<b> |" in table and "data.train_limit=17 (for 1000)" in table
 
-    study(job | {"train.epochs": 1}, OWN, "--seeds", 1)  # other settings are never served these runs
+    table = study(job | {"train.epochs": 1}, OWN, "--seeds", 1)  # other settings are never served these runs
+    assert "a verdict takes two finished seeds" in table
     assert len(list(job.folder.glob("runs/*/"))) == 8
 
 

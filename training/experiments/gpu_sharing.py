@@ -1,0 +1,88 @@
+"""How many runs fit on one GPU at a time, by the estimate that `mcreason plan` makes."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import psutil
+import torch
+
+from mcreason.common.devices import best_precision
+from mcreason.common.errors import UserError
+from mcreason.modeling.backbones.backbone import Backbone
+from mcreason.training.config.recipe import Recipe
+from mcreason.training.distributed.machine import cores
+from mcreason.training.distributed.memory import Setup
+from mcreason.training.planning import hardware
+from mcreason.training.planning.memory_plan import Footprint, empty_reader, make_plan
+from mcreason.training.planning.workload import footprint_of
+from mcreason.training.runs.seen_record import run_sources
+
+MAX_BY_DEFAULT = 4
+CONTEXT_BYTES = 700 * 2**20
+"""What CUDA itself takes of the GPU in each process."""
+HOST_BYTES = 4 * 2**30
+"""A run's host memory, besides 8 bytes a parameter for loading and saving."""
+
+
+def runs_per_gpu(recipes: Sequence[Recipe], wanted: int, insist: bool) -> int:
+    """Return how many of the largest of these runs, up to `wanted`, can share each GPU.
+
+    Unless the user insists on a number, each run must keep the micro-batch that it would have alone, and have a core
+    and its host memory.
+    """
+    generators = any({"textual", "factual"} & set(recipe.evidence.sources) for recipe in recipes)  # no estimate
+    if not recipes or generators or _is_exclusive():
+        return 1
+    try:
+        footprints = _footprints(recipes)
+    except UserError:  # the run itself reports it
+        return 1
+    gpus = torch.cuda.device_count()
+    capacity = min(hardware.capacity(torch.device("cuda", index)) for index in range(gpus))
+    if not insist:
+        host = HOST_BYTES + 8 * max(footprint.model.parameters for _, footprint in footprints)
+        wanted = min(wanted, MAX_BY_DEFAULT, cores() // gpus, _host_memory() // (host * gpus))
+
+    def fits(recipe: Recipe, footprint: Footprint, runs: int) -> bool:
+        precision = best_precision() if recipe.train.precision == "auto" else recipe.train.precision
+        alone, shared = (
+            make_plan(footprint, recipe.train, Setup("cuda", precision, "single", 1), room)
+            for room in (capacity, capacity // runs - CONTEXT_BYTES)
+        )
+        return shared.fits if insist else shared == alone and shared.fits
+
+    return next((runs for runs in range(wanted, 1, -1) if all(fits(*each, runs) for each in footprints)), 1)
+
+
+def _footprints(recipes: Sequence[Recipe]) -> list[tuple[Recipe, Footprint]]:
+    backbones: dict[str, Backbone] = {}
+    options: dict[str, int] = {}
+    found: dict[str, Footprint] = {}
+    pairs = []
+    for recipe in recipes:
+        name, data = recipe.model.backbone, repr(recipe.data)
+        if name not in backbones:
+            backbones[name] = Backbone.open(recipe.model)
+        if data not in options:
+            sources = run_sources(replace(recipe, data=replace(recipe.data, test=None)))
+            options[data] = max(len(question.options) for question in sources["train"])
+        if (key := repr((recipe.model, recipe.evidence.sources, options[data]))) not in found:
+            found[key] = footprint_of(recipe, empty_reader(recipe.model, backbones[name]), options[data])
+        pairs.append((recipe, found[key]))
+    return pairs
+
+
+def _host_memory() -> int:
+    granted = os.environ.get("SLURM_MEM_PER_NODE", "")  # in MB; 0 is the whole node
+    return min(psutil.virtual_memory().available, int(granted or 0) * 2**20 or 2**62)
+
+
+def _is_exclusive() -> bool:
+    """Whether the driver admits only one process to a GPU, as many clusters have it."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        query = ["nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"]
+        return "Exclusive" in subprocess.run(query, capture_output=True, text=True, timeout=20).stdout
+    return False
