@@ -15,14 +15,7 @@ from transformers import AutoModelForCausalLM
 
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
-from mcreason.inference.batching import (
-    answering_dtype,
-    bytes_per_token,
-    fitting,
-    map_in_batches,
-    not_finite,
-    token_budget,
-)
+from mcreason.inference import batching
 from mcreason.inference.prefix_tree import PrefixTree, Request, build_trees, padded
 from mcreason.modeling.backbones.pretrained import load_model
 from mcreason.modeling.kernels.linear import linear, onednn_is_faster
@@ -49,8 +42,8 @@ class _FastestLinear(TorchFunctionMode):
 
 class LanguageModel:
     def __init__(self, name: str, group: Group, precision: str = "auto") -> None:
-        self.group, self.dtype = group, answering_dtype(precision, group.device)
-        with fitting(f"the weights of {name}", group.device):
+        self.group, self.dtype = group, batching.answering_dtype(precision, group.device)
+        with batching.fitting(f"the weights of {name}", group.device):
             model, report = load_model(AutoModelForCausalLM, name, dtype=self.dtype, output_loading_info=True)
             if missing := sorted(report["missing_keys"]):
                 raise UserError(f"{name} is no whole language model: it lacks the weight {missing[0]}")
@@ -67,8 +60,8 @@ class LanguageModel:
         if not requests:
             return []
         longest = max(len(request.tokens) for request in requests)
-        token_bytes = bytes_per_token(self.config, max(longest, MAX_NODES // 4))
-        budget = token_budget(self.group, token_bytes)
+        token_bytes = batching.bytes_per_token(self.config, max(longest, MAX_NODES // 4))
+        budget = batching.token_budget(self.group, token_bytes)
         shared = {index: each for index, each in enumerate(requests) if len(each.tokens) <= self.max_shared_length}
         trees = build_trees(shared, min(budget, MAX_NODES), break_even=6 * self.config.hidden_size)
         found = self._run(trees, budget, self._score_trees)
@@ -79,7 +72,7 @@ class LanguageModel:
             with_logits = token_bytes + 8 * self.config.vocab_size
             found |= self._run(chains, budget * token_bytes // with_logits, self._score_chains)
         if not all(map(math.isfinite, found.values())):
-            raise not_finite(self.dtype)
+            raise batching.not_finite(self.dtype)
         return [found[index] for index in range(len(requests))]
 
     def _run(
@@ -96,7 +89,7 @@ class LanguageModel:
                     totals[target.request] = totals.get(target.request, 0.0) + next(terms)
             return sums
 
-        results = map_in_batches(self.group, list(map(len, trees)), budget, work)
+        results = batching.map_in_batches(self.group, list(map(len, trees)), budget, work)
         return {index: total for totals in results for index, total in totals.items()}
 
     def _score_trees(self, trees: list[PrefixTree]) -> Tensor:

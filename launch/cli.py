@@ -19,15 +19,8 @@ from mcreason.launch.arguments import parse
 from mcreason.training.distributed.machine import cores
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        if record.levelno > logging.INFO:
-            return f"{record.levelname.lower()}: {record.getMessage()}"
-        return record.getMessage()
-
-
-class _AboveProgressBars(logging.Handler):
-    """Gives each warning once, though a file may be read several times."""
+class _TqdmHandler(logging.Handler):
+    """Prints above the progress bars, and each warning once, though a file may be parsed several times."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -36,13 +29,14 @@ class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        if (text := self.format(record)) not in self.warned:
+        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        if (text := level + record.getMessage()) not in self.warned:
             tqdm.write(text, file=sys.stderr)
         if record.levelno == logging.WARNING:
             self.warned.add(text)
 
 
-class _Forgiving:
+class _SafeStderr:
     """Standard error that may go away. Ctrl-C ends `| tee log` first, and the run has still to be saved."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -62,18 +56,16 @@ class _Forgiving:
 
 
 def _set_up_logging() -> None:
-    sys.stderr = _Forgiving(sys.stderr)
-    handler = _AboveProgressBars()
-    handler.setFormatter(_Formatter())
+    sys.stderr = _SafeStderr(sys.stderr)
     logger = logging.getLogger("mcreason")
-    logger.handlers, logger.propagate = [handler], False
+    logger.handlers, logger.propagate = [_TqdmHandler()], False
     logger.setLevel(logging.INFO if processes.is_main() else logging.ERROR)
     warnings.simplefilter("ignore", FutureWarning)  # one library's, to another
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 
 def _set_up_environment() -> None:
-    """What libraries read once, as they are imported."""
+    """Set the variables that libraries read once, as they are imported."""
     if not processes.is_main() or not sys.stderr.isatty():
         for name in "HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS", "TQDM_DISABLE":
             os.environ.setdefault(name, "1")

@@ -6,7 +6,7 @@ from mcreason.common.process_group import chunks
 from mcreason.common.question import Question
 from mcreason.inference.answering import ReaderAnswerer
 from mcreason.inference.explain.explanation import Piece, TextSpan
-from mcreason.inference.explain.text import Reading, by_piece
+from mcreason.inference.explain.text import SpansByPart, by_piece
 
 SEQUENCES_AT_ONCE = 512
 
@@ -15,7 +15,7 @@ Evidence = tuple[tuple[str, ...], ...]
 
 
 def pieces(
-    model: ReaderAnswerer, question: Question, sources: list[str], readings: list[Reading]
+    model: ReaderAnswerer, question: Question, sources: list[str], readings: list[SpansByPart]
 ) -> tuple[list[Piece], list[float] | None]:
     """The pieces of `question.all_evidence`, and the probabilities without any: None if the model read none."""
     evidence: Evidence = (question.evidence, *question.option_evidence)

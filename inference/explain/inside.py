@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from mcreason.inference.answering import ReaderAnswerer
 from mcreason.inference.calibration import tempered
 from mcreason.inference.explain.explanation import Attention, Capsule, Graph, Pool, Unit
-from mcreason.inference.explain.text import Reading
+from mcreason.inference.explain.text import SpansByPart
 from mcreason.modeling.heads.base import Tap
 from mcreason.modeling.heads.cegi import MATCHED_WITH
 from mcreason.modeling.inputs.batch import Batch
@@ -53,7 +53,7 @@ def trace(model: ReaderAnswerer, features: Features) -> Trace:
     return Trace(batch.to(torch.device("cpu"), non_blocking=False), values, alone)
 
 
-def chains(seen: Trace, features: Features, readings: list[Reading]) -> list[list[Unit]]:
+def chains(seen: Trace, features: Features, readings: list[SpansByPart]) -> list[list[Unit]]:
     """DaGATN's units for each option."""
     batch = seen.batch
     edges = {"connective": batch.connective_edges, "punctuation": batch.punctuation_edges, "option": batch.option_edges}

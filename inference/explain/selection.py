@@ -87,7 +87,7 @@ def _answer(model: Answerer, questions: dict[int, Question]) -> Iterator[tuple[O
 def _explain(model: Answerer, outcome: Outcome, sources: list[str]) -> Explanation:
     question, view = outcome.question, model.reader.head.page_view
     features = model.featurizer(question)
-    readings = text.readings(model.featurizer, question, features)
+    readings = text.option_spans(model.featurizer, question, features)
     seen = inside.trace(model, features) if view or model.reader.entailment else None
     chains = inside.chains(seen, features, readings) if seen and view == "graphs" else None
     capsules = inside.capsules(seen, features) if seen and view == "routing" else None

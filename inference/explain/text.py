@@ -9,11 +9,11 @@ from mcreason.common.question import Question
 from mcreason.inference.explain.explanation import TextSpan
 from mcreason.modeling.inputs.features import Features, Featurizer, Part, Segment
 
-Reading = dict[str, list[TextSpan]]
+SpansByPart = dict[str, list[TextSpan]]
 """One option's texts by `_name`, in the order that the model reads them. Those that it never sees come last."""
 
 
-def readings(featurizer: Featurizer, question: Question, features: Features) -> list[Reading]:
+def option_spans(featurizer: Featurizer, question: Question, features: Features) -> list[SpansByPart]:
     passage, asked, evidence, *options = featurizer.parts(question)
     own_parts = featurizer.own_evidence(question)
     own_texts = list(map(" ".join, question.option_evidence)) or [""] * len(options)
