@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mcreason.inference.scoring import credit
+from mcreason.inference.ties import credit
 
 MIN_TEMPERATURE, MAX_TEMPERATURE = 0.1, 10.0
 SIGNIFICANCE_LEVEL = 0.01

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from mcreason.inference.ties import credit, is_tie
+
 if TYPE_CHECKING:
     from mcreason.inference.answering import Answer
 
@@ -19,16 +21,6 @@ class Graded(NamedTuple):
     label: int
     confidence: float
     tied: bool
-
-
-def credit(probabilities: Sequence[float], label: int) -> float:
-    """What one answer adds to the accuracy: 1 or 0, or 1/k if the label is among k options that tie exactly."""
-    top = max(probabilities)
-    return float(probabilities[label] == top) / list(probabilities).count(top)
-
-
-def is_tie(probabilities: Sequence[float]) -> bool:
-    return list(probabilities).count(max(probabilities)) > 1
 
 
 def grade(probabilities: Sequence[float], label: int) -> Graded:
