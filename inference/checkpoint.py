@@ -16,7 +16,7 @@ from torch import Tensor
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import file_digest, read_json, read_versioned
 from mcreason.common.process_group import Group
-from mcreason.inference.locate import RUN_RECORD, START, STATE, find_model, is_checkpoint, saved_in
+from mcreason.inference.locate import EVIDENCE, MODEL, RUN_RECORD, START, STATE, find_model, is_checkpoint, saved_in
 from mcreason.modeling.backbones import adapters
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.backbones.pretrained import BUILDING
@@ -86,11 +86,11 @@ class CheckpointModel:
     def sources(self, group: Group) -> dict[str, EvidenceSource]:
         names = self.manifest()["evidence"]
         if self.best_model:
-            return open_sources(self.best_model / "evidence", names, group)
+            return open_sources(self.best_model / EVIDENCE, names, group)
         if self.settings.get("evidence.shared") and set(names) - {"given"}:
             raise UserError(f"{self.path} has its evidence in evidence.shared: it answers once its run has a `model`")
-        stages = self.run / "evidence"
-        sources = {name: given if name == "given" else open_source(stages / name / "model", group) for name in names}
+        stages = self.run / EVIDENCE
+        sources = {name: given if name == "given" else open_source(stages / name / MODEL, group) for name in names}
         return with_threshold(sources, self.settings.get("evidence.min_relevance", 0))
 
     def weights(self, config: ModelConfig) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ from mcreason.common.process_group import Group
 from mcreason.data.sources import Source
 from mcreason.inference import saved
 from mcreason.inference.answering import model_sources
-from mcreason.inference.locate import find_model
+from mcreason.inference.locate import MODEL, find_model
 from mcreason.modeling.evidence import evidence_sources
 
 
@@ -18,9 +18,9 @@ def find_evidence(model: str, source: Source, group: Group) -> Iterator[evidence
     for _ in source:  # finds a bad row before weights load
         pass
     path = Path(model).expanduser()
-    generators = [path, *(path / saved.EVIDENCE / kind / "model" for kind in ("textual", "factual"))]
+    generators = [path, *(path / saved.EVIDENCE / kind / MODEL for kind in ("textual", "factual"))]
     generators = [folder for folder in generators if (folder / evidence_sources.DESCRIPTION).exists()]
-    if generators and not (path / "model").exists():
+    if generators and not (path / MODEL).exists():
         found = {evidence_sources.kind_of(folder): evidence_sources.open_source(folder, group) for folder in generators}
     else:
         path = find_model(model)

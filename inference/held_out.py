@@ -8,12 +8,12 @@ from mcreason.common.errors import DamagedFile
 from mcreason.common.files import read_json, read_versioned, write_json
 from mcreason.inference.abstention import HeldOut
 from mcreason.inference.calibration import tempered
+from mcreason.inference.locate import DEV_PREDICTIONS, FOLD_PREDICTIONS
 from mcreason.inference.scoring import credit
 from mcreason.modeling.config import MANIFEST
 
 FORMAT_VERSION = 1
 HELD_OUT = "held_out.json"
-DEV_PREDICTIONS, FOLD_PREDICTIONS = "dev_predictions.jsonl", "fold_predictions.jsonl"
 
 Row = dict[str, Any]
 

@@ -11,13 +11,14 @@ from mcreason.common.files import read_json
 from mcreason.common.hub import gated_message
 from mcreason.modeling.config import MANIFEST
 
-TRIALS = "trials.jsonl"
-"""A search's record of its trials, whose runs are in `trials/NNNN`."""
-CONFIG = "config.json"
-STATE, RUN_RECORD = "state.json", "run.json"
-"""The files that mark a checkpoint and its run."""
-START = "init_from"
-"""In an unfinished run: the weights that it started from."""
+CONFIG, STATE = "config.json", "state.json"
+"""The files that mark a transformers model and a checkpoint."""
+
+# What answering reads in the folder of a run or a search. training/runs/names.py has the other names.
+MODEL, CHECKPOINTS, EVIDENCE, START = "model", "checkpoints", "evidence", "init_from"
+RUN_RECORD, RUN_CONFIG, TRIALS = "run.json", "config.yaml", "trials.jsonl"
+DEV_PREDICTIONS, FOLD_PREDICTIONS = "dev_predictions.jsonl", "fold_predictions.jsonl"
+STEPS = f"{CHECKPOINTS}/step-*"
 
 _HUB_NAME = re.compile(r"(?P<repository>((?P<owner>\w[\w.-]*)/)?\w[\w.-]*)(@(?P<revision>\S+))?")
 
@@ -70,17 +71,17 @@ def is_checkpoint(path: Path) -> bool:
 
 
 def _lacks_manifest(path: Path) -> str:
-    if checkpoints := sorted(path.glob("checkpoints/step-*")):
-        return f"{path / 'model' / MANIFEST} is missing. Its last checkpoint can answer: {checkpoints[-1]}"
-    if (path / "model").is_dir():
-        return f"{path / 'model' / MANIFEST} is missing"
+    if checkpoints := sorted(path.glob(STEPS)):
+        return f"{path / MODEL / MANIFEST} is missing. Its last checkpoint can answer: {checkpoints[-1]}"
+    if (path / MODEL).is_dir():
+        return f"{path / MODEL / MANIFEST} is missing"
     if (path / CHECKSUMS).exists():
         return f"{path / MANIFEST} is missing"
     return f"it has no {MANIFEST}. Give the `model` folder of a run."
 
 
 def saved_in(path: Path) -> Path | None:
-    for folder in path, path / "model":
+    for folder in path, path / MODEL:
         if (folder / MANIFEST).is_file():
             return folder
     return _best_trial(path) if (path / TRIALS).is_file() else None
@@ -95,7 +96,7 @@ def _best_trial(search: Path) -> Path:
             raise UserError(f"the search in {search} has no model yet: none of its trials is complete")
         best = max(complete, key=lambda trial: ("confirmed_run" in trial, trial["score"] or 0))
         number = best["number"]
-        folder = search / best.get("confirmed_run", f"trials/{number:04d}") / "model"
+        folder = search / best.get("confirmed_run", f"trials/{number:04d}") / MODEL
     except (ValueError, KeyError, TypeError) as error:
         raise DamagedFile(f"{search / TRIALS} is damaged: {error}") from error
     if not (folder / MANIFEST).is_file():

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.python_input import as_questions
+from mcreason.inference.locate import MODEL
 from mcreason.inference.models import FoundModel, LoadOptions, threshold_of
 from mcreason.inference.prompts import make_prompting
 
@@ -48,7 +49,7 @@ class Run:
     @property
     def model(self) -> Path:
         """The saved model's folder, for `load`."""
-        return self.folder / "model"
+        return self.folder / MODEL
 
 
 class Model:
@@ -129,6 +130,7 @@ def train(
     from mcreason.common.files import read_json
     from mcreason.training.distributed.machine import BACKENDS
     from mcreason.training.preflight import recipe_to_train
+    from mcreason.training.runs.names import SUMMARY
 
     if processes < 1 or backend not in (None, *BACKENDS):
         raise UserError(f"processes must be 1 or more, and backend one of {', '.join(BACKENDS)}")
@@ -140,7 +142,7 @@ def train(
         from mcreason.training.distributed.launching import train_in_subprocess
 
         train_in_subprocess(resolved, processes, backend)
-        return Run(folder, read_json(folder / "summary.json"))
+        return Run(folder, read_json(folder / SUMMARY))
     from mcreason.training import run
 
     return Run(folder, run.train(resolved, backend))

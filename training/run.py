@@ -43,7 +43,7 @@ from mcreason.training.reader_task import EvidenceDropout, ReaderTask, predict, 
 from mcreason.training.runs import best_model, checkpoints
 from mcreason.training.runs.credits import record_credits
 from mcreason.training.runs.model_card import write_card
-from mcreason.training.runs.names import START, SUMMARY
+from mcreason.training.runs.names import CHECKPOINTS, DEV_PREDICTIONS, MODEL, START, SUMMARY, TEST_PREDICTIONS
 from mcreason.training.runs.run_folder import RunFolder, has_progress
 from mcreason.training.runs.seen_record import record_seen, seen_before
 from mcreason.training.runs.starting_point import StartingPoint
@@ -185,14 +185,14 @@ class TrainingRun:
         """A run with a whole checkpoint of its own needs the weights that it started from only if some are frozen."""
         if not self.recipe.train.init_from:
             return None
-        own = self.cluster.on_main(partial(checkpoints.newest, self.folder.path / "checkpoints"))
+        own = self.cluster.on_main(partial(checkpoints.newest, self.folder.path / CHECKPOINTS))
         if own and not self.cluster.on_main(partial(checkpoints.leaves_out_weights, own)):
             return None
         return StartingPoint.of_run(self.folder.path, self.recipe.train.init_from)
 
     def _restore_pooler(self, reader: Reader) -> None:
         """It is never trained, so no checkpoint has it, but the saved model passes it on to transformers."""
-        for model in self.folder.path / best_model.MODEL, self.folder.path / START, self.recipe.train.init_from:
+        for model in self.folder.path / MODEL, self.folder.path / START, self.recipe.train.init_from:
             with suppress(UserError):
                 return StartingPoint(str(model)).fill(reader)
 
@@ -234,7 +234,7 @@ class TrainingRun:
             details["temperature"] = temperature = fit_temperature(dev, labels)
             dev = [tempered(row, temperature) for row in dev]
             scores = {"dev": scoring.scores(dev, labels)}
-            write_predictions(self.folder.path / "dev_predictions.jsonl", self.features["dev"], dev)
+            write_predictions(self.folder.path / DEV_PREDICTIONS, self.features["dev"], dev)
         saved.save_reader(folder, reader, weights, {**details, "scores": scores})
         shutil.copyfile(self.folder.path / SEEN, folder / SEEN)
         self.evidence.copy_generators(folder)
@@ -244,7 +244,7 @@ class TrainingRun:
         self, reader: Reader, questions: dict[str, Iterable[Question]], summary: dict[str, Any]
     ) -> dict[str, Any]:
         """What is measured once, on the saved model."""
-        model, budget = self.folder.path / best_model.MODEL, summary["micro_batch_tokens"]
+        model, budget = self.folder.path / MODEL, summary["micro_batch_tokens"]
         weighs_evidence = (
             self.recipe.evidence.sources and "dev" in questions and 0 < self.recipe.train.evidence_dropout < 1
         )
@@ -264,15 +264,15 @@ class TrainingRun:
 
     def _test(self, reader: Reader, budget: int) -> dict[str, Any]:
         folder, features = self.folder.path, self.features["test"]
-        manifest = saved.read_manifest(folder / "model")
+        manifest = saved.read_manifest(folder / MODEL)
         with self.cluster.autocast():
             probabilities = predict(reader, features, self.cluster, budget)
         probabilities = [tempered(row, manifest["temperature"]) for row in probabilities]
-        self.cluster.on_main(lambda: write_predictions(folder / "test_predictions.jsonl", features, probabilities))
+        self.cluster.on_main(lambda: write_predictions(folder / TEST_PREDICTIONS, features, probabilities))
         labels = list(features.rows["label"])
         if None not in labels:
             scores = manifest.get("scores", {}) | {"test": scoring.scores(probabilities, labels)}
-            self.cluster.on_main(partial(write_card, folder / "model", self.recipe, scores))
+            self.cluster.on_main(partial(write_card, folder / MODEL, self.recipe, scores))
             return {f"test_{key}": value for key, value in scores["test"].items()}
         test = self.sources["test"]
         if reason := self.cluster.on_main(lambda: why_not_accepted(test.data_set(), test)):

@@ -18,6 +18,7 @@ from mcreason.inference.export import standalone
 from mcreason.inference.export.card import write_card
 from mcreason.inference.export.onnx_graph import write_onnx
 from mcreason.inference.export.stock_model import can_express, write_stock_model
+from mcreason.inference.locate import RUN_CONFIG
 from mcreason.inference.models import FoundModel
 from mcreason.inference.stock_head import Scorer, scorer_of
 from mcreason.modeling.reader import Reader
@@ -83,8 +84,8 @@ def _check_expressible(model: FoundModel, form: str, answerer: ReaderAnswerer, s
 def _refusal(model: FoundModel, form: str, cause: str, changes: dict[str, str]) -> UserError:
     """It gives the command that trains the nearest model that can be exported."""
     folder = Path(model.location)
-    runs = [run for run in folder.parents[:2] if (run / "config.yaml").is_file()] if model.kind == "saved" else []
-    recipe = [str(runs[0] / "config.yaml")] if runs else ["finetune", "data.train=FILE"]
+    runs = [run for run in folder.parents[:2] if (run / RUN_CONFIG).is_file()] if model.kind == "saved" else []
+    recipe = [str(runs[0] / RUN_CONFIG)] if runs else ["finetune", "data.train=FILE"]
     output = f"{runs[0].resolve()}-exportable" if runs else "runs/exportable"
     settings = {
         "model.head": "plain",

@@ -7,6 +7,7 @@ from typing import Any, TextIO
 
 from mcreason.common.errors import UserError
 from mcreason.launch.flags import BACKENDS, add_command, add_processes, natural, print_json
+from mcreason.training.runs.names import EVIDENCE, MODEL
 
 STAGE_FIGURES = (
     *("initial_perplexity", "dev_perplexity", "bleu_2", "bleu_3", "self_bleu_2", "self_bleu_3"),
@@ -79,7 +80,7 @@ def _result_lines(summary: dict[str, Any], folder: Path, only: str | None) -> li
         if figures := [f"{key} {report[key]:.4g}" for key in STAGE_FIGURES if key in report]:
             lines.append(f"{stage}: {', '.join(figures)}")
     if only:
-        return [*lines, f"generator: {folder / 'evidence' / only / 'model'}"]
+        return [*lines, f"generator: {folder / EVIDENCE / only / MODEL}"]
     lines += [f"{split} data: {source}" for split, source in summary.get("data", {}).items()]
     if estimate := summary.get("cross_validation"):
         heading = f"{len(estimate['folds'])}-fold cross-validation"
@@ -100,7 +101,7 @@ def _result_lines(summary: dict[str, Any], folder: Path, only: str | None) -> li
         lines.append(f"submission: {folder / summary['submission']}")
     if "no_submission" in summary:
         lines.append(f"no submission: {summary['no_submission']}")
-    return [*lines, f"model: {folder / 'model'}"]
+    return [*lines, f"model: {folder / MODEL}"]
 
 
 def _comparison(heading: str, untrained: dict[str, Any] | None, trained: float, scores: dict[str, Any]) -> list[str]:

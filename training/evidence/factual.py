@@ -25,6 +25,7 @@ from mcreason.training.evidence.scorer import BilinearAvg, WordIndex
 from mcreason.training.evidence.stages import Report, Stages, check_finished, check_generator, find_trained
 from mcreason.training.evidence.tasks import ScorerTask, perplexity, scorer_accuracy
 from mcreason.training.loop.trainer import Trainer
+from mcreason.training.runs.names import MODEL
 
 KEY = "evidence.factual"
 
@@ -103,7 +104,7 @@ class FactualTraining:
         build = partial(Generator.from_backbone, self.config.model)
         examples = _examples(self.train), _examples(self._true(self.dev))
         report = stages.train_generator(folder, build, examples, self.config.train, f"{KEY}.train", self._describe)
-        return report | self._measures(stages, folder / "model", scorer)
+        return report | self._measures(stages, folder / MODEL, scorer)
 
     def _measures(self, stages: Stages, model: Path, scorer_folder: Path) -> Report:
         """Return the measures of the paper's Table 3."""

@@ -16,6 +16,7 @@ from mcreason.training.config.evidence_config import RetrievedConfig
 from mcreason.training.evidence.corpora import read_sentences, read_triples
 from mcreason.training.evidence.indexes import cached_index
 from mcreason.training.evidence.stages import Report, Stages
+from mcreason.training.runs.names import MODEL
 
 KEY = "evidence.retrieved"
 
@@ -68,7 +69,7 @@ class RetrievedTraining:
 
     def _copy_index(self, stages: Stages, folder: Path) -> Report:
         stages.copy_model(folder, self.index, partial(evidence_sources.describe_retrieved, config=self.config))
-        return {"sentences": len(retrieval.SentenceIndex(folder / "model"))}
+        return {"sentences": len(retrieval.SentenceIndex(folder / MODEL))}
 
 
 def _build(corpus: Path, folder: Path) -> None:

@@ -21,8 +21,7 @@ from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.distributed.cluster import Cluster
 from mcreason.training.evidence.tasks import GeneratorTask, perplexity
 from mcreason.training.loop.trainer import Trainer
-from mcreason.training.runs.best_model import MODEL
-from mcreason.training.runs.names import SUMMARY
+from mcreason.training.runs.names import CHECKPOINTS, EVIDENCE, MODEL, SUMMARY
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +41,7 @@ class Stages:
         else:
             report = work(folder)
             cluster.on_main(lambda: write_json(folder / SUMMARY, report))
-        cluster.on_main(lambda: shutil.rmtree(folder / "checkpoints", ignore_errors=True))
+        cluster.on_main(lambda: shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True))
         self.reports[name] = cluster.on_main(lambda: read_json(folder / SUMMARY))
         cluster.wait_for(folder / MODEL)
         return folder / MODEL
@@ -71,7 +70,7 @@ class Stages:
 
         def copy() -> None:
             verify_checksums(trained)
-            with atomic_write(folder / "model") as aside:
+            with atomic_write(folder / MODEL) as aside:
                 link_tree(trained, aside)
                 finish(aside)
                 write_checksums(aside)
@@ -100,7 +99,7 @@ def check_finished(model: Path) -> None:
 def find_trained(name: str, kind: str) -> tuple[Path, str]:
     """The folder and fingerprint of the generator at `name`: itself, or a run or a saved model that has one."""
     path = Path(name).expanduser()
-    for folder in path, path / "evidence" / kind / "model", path / "evidence" / kind:
+    for folder in path, path / EVIDENCE / kind / MODEL, path / EVIDENCE / kind:
         if (folder / evidence_sources.DESCRIPTION).is_file() and evidence_sources.kind_of(folder) == kind:
             verify_checksums(folder)
             return folder, fingerprint(folder)

@@ -21,6 +21,7 @@ from mcreason.training.config.evidence_config import TextualConfig
 from mcreason.training.evidence.corpora import read_explanations, read_sentences
 from mcreason.training.evidence.stages import Report, Stages, check_finished, check_generator, find_trained
 from mcreason.training.evidence.tasks import token_perplexity
+from mcreason.training.runs.names import MODEL
 
 KEY = "evidence.textual"
 
@@ -109,9 +110,7 @@ class TextualTraining:
             found: dict[Question, Sentences] = {}
             for fold in range(self.config.folds):
                 members = [question for question in questions if fold_of(question, self.config.folds) == fold]
-                source = evidence_sources.open_source(
-                    stages.root / f"textual-fold-{fold + 1}" / "model", stages.cluster
-                )
+                source = evidence_sources.open_source(stages.root / f"textual-fold-{fold + 1}" / MODEL, stages.cluster)
                 found.update(zip(members, source(members), strict=True))
             return [found[question] for question in questions]
 
@@ -140,7 +139,7 @@ class TextualTraining:
         report = stages.train_generator(
             folder, partial(self._build, start), examples, self.config.train, f"{KEY}.train", self._describe
         )
-        return report | (self._measures(stages, folder / "model") if unseen_fold is None and self.dev else {})
+        return report | (self._measures(stages, folder / MODEL) if unseen_fold is None and self.dev else {})
 
     def _measures(self, stages: Stages, model: Path) -> Report:
         """Return the measures of the paper's Table 2."""

@@ -17,11 +17,10 @@ from mcreason.training.feature_cache import FeatureSet
 from mcreason.training.loop.stepper import Stepper
 from mcreason.training.reader_task import predict
 from mcreason.training.runs.init_from import local_model, model_settings
+from mcreason.training.runs.names import UNTRAINED
 from mcreason.training.runs.run_folder import has_progress
 
 log = logging.getLogger(__name__)
-
-UNTRAINED = "untrained.json"
 
 
 def score_untrained(loop: Stepper, reader: Reader, dev: Iterable[Question], recipe: Recipe) -> dict[str, Any]:

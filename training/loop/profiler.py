@@ -15,10 +15,10 @@ from mcreason.common.files import atomic_write, write_json
 from mcreason.common.markdown import markdown_table
 from mcreason.training.distributed.cluster import Cluster
 from mcreason.training.distributed.engine import MicroBatch
+from mcreason.training.runs.names import PROFILE
 
 log = logging.getLogger(__name__)
 
-PROFILE = "profile"
 PHASES = ("data", "forward", "wait", "backward", "optimizer")
 """`wait` is for the slowest rank's forward pass. `backward` includes reducing the gradients."""
 TIMED_STEPS, TRACED_STEPS = 5, 3

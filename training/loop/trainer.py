@@ -22,6 +22,7 @@ from mcreason.training.loop.task import Evaluation, Task
 from mcreason.training.runs import best_model, checkpoints
 from mcreason.training.runs.answers import write_evaluation
 from mcreason.training.runs.metrics_log import MetricsLog
+from mcreason.training.runs.names import CHECKPOINTS
 
 log = logging.getLogger(__name__)
 
@@ -145,13 +146,13 @@ class Trainer(Stepper):
             "seconds": monitor.seconds(),
             **monitor.totals,
         }
-        checkpoints.save(folder / "checkpoints", self.engine, progress, self.settings.keep_checkpoints)
+        checkpoints.save(folder / CHECKPOINTS, self.engine, progress, self.settings.keep_checkpoints)
         monitor.restart_clock()
 
     def _resume(self, folder: Path, model_files: Sequence[str]) -> dict[str, Any]:
         def look() -> tuple[Path | None, dict[str, Any] | None, DamagedFile | None]:
             recover(folder)
-            path = checkpoints.newest(folder / "checkpoints")
+            path = checkpoints.newest(folder / CHECKPOINTS)
             try:  # the saved model may be newer than the checkpoint, so it is the one that knows the best so far
                 return path, best_model.verify(folder, model_files), None
             except DamagedFile as damage:
@@ -171,7 +172,7 @@ class Trainer(Stepper):
 
     def _rebuild(self, folder: Path, best_step: int) -> bool:
         """Make the best model again, by repeating the steps since a checkpoint before it, if one is left."""
-        path = self.cluster.on_main(lambda: checkpoints.newest(folder / "checkpoints", up_to=best_step))
+        path = self.cluster.on_main(lambda: checkpoints.newest(folder / CHECKPOINTS, up_to=best_step))
         if path is None:
             log.warning("%s. Only a better model than that of step %d can now take its place.", self.damage, best_step)
             return False

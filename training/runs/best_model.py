@@ -9,8 +9,9 @@ from safetensors import SafetensorError, safe_open
 from mcreason.common.checksums import CHECKSUMS, verify_checksums, write_checksums
 from mcreason.common.errors import DamagedFile
 from mcreason.common.files import atomic_write, read_json, write_json
+from mcreason.training.runs.names import MODEL, STEPS
 
-MODEL, SELECTION = "model", "selection.json"
+SELECTION = "selection.json"
 READER_FILES = ("mcreason.json", "config.json", "tokenizer.json", "tokenizer_config.json")
 
 
@@ -44,7 +45,7 @@ def verify(folder: Path, required: Sequence[str] = ()) -> dict[str, Any]:
 
 
 def beyond_repair(folder: Path, damage: DamagedFile, step: int) -> DamagedFile:
-    later = sorted(folder.glob("checkpoints/step-*"))
+    later = sorted(folder.glob(STEPS))
     reuse = f" A new run can start from the last weights, with train.init_from={later[-1]}." if later else ""
     return DamagedFile(
         f"{damage}. The best model was that of step {step}, and no checkpoint from then or before is left to make it "

@@ -14,7 +14,8 @@ from mcreason.data.datasets.catalog import DATA_SETS
 from mcreason.data.sources import GENERATED, Source
 from mcreason.training.config.loading import flatten, to_tree
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.runs import init_from
+from mcreason.training.runs import init_from, migrations
+from mcreason.training.runs.names import EVIDENCE, MODEL
 from mcreason.training.runs.record import stored_settings
 
 CREDITS, FORMAT_VERSION = "credits.json", 1
@@ -113,7 +114,7 @@ def _starting_folder(name: str) -> Path | None:
 
 def _generator_credits(folder: Path, section: str) -> list[Credit]:
     """From the run or the model that holds the generator, as `evidence/NAME` or `evidence/NAME/model`."""
-    owner = next((path.parent for path in folder.parents[:2] if path.name == "evidence"), None)
+    owner = next((path.parent for path in folder.parents[:2] if path.name == EVIDENCE), None)
     keys = (section, "data.train", "data.dev") if section == "evidence.textual." else (section,)
     return [each for each in _credits_in(owner) if each.setting.startswith(keys)]
 
@@ -124,18 +125,11 @@ def _credits_in(folder: Path | None) -> list[Credit]:
         return []
     if (folder / CREDITS).exists():
         return _read(folder / CREDITS)
-    for card in folder / "README.md", folder / "model" / "README.md":
-        if card.is_file() and (found := _from_card(card.read_text(encoding="utf-8", errors="replace"))):
-            return found
+    for card in folder / "README.md", folder / MODEL / "README.md":
+        if card.is_file() and (rows := migrations.credits_in_card(card)):
+            return [Credit(*row) for row in rows]
     settings = stored_settings(folder)
     return list(_own(used_settings(settings))) if settings else []
-
-
-def _from_card(text: str) -> list[Credit]:
-    section = text.partition("\n## Data\n")[2].partition("\n## ")[0]
-    rows = [re.split(r"(?<!\\)\|", line)[1:-1] for line in section.splitlines() if line.startswith("|")]
-    cells = [[re.sub(r"\\(.)", r"\1", cell.strip()) for cell in row] for row in rows[2:]]
-    return [Credit(*row) for row in cells if len(row) == len(Credit._fields)]
 
 
 def _read(path: Path) -> list[Credit]:

@@ -9,6 +9,7 @@ from mcreason.common.files import read_json
 from mcreason.modeling.config import MANIFEST
 from mcreason.training.config.loading import flatten
 from mcreason.training.runs import init_from
+from mcreason.training.runs.names import EVIDENCE, MODEL
 from mcreason.training.runs.record import stored_settings
 
 SOURCES = "evidence.sources"
@@ -45,7 +46,7 @@ def for_resumed_run(
     if stored["train.init_from"]:
         kept = {key: stored[key] for key in settings if key.startswith("evidence.") and key not in {*by_user, SOURCES}}
         for source, (name, place) in _IN_FOLDER.items():
-            key, own = f"evidence.{source}.{name}", Path(settings["output"], "evidence", source, "model").expanduser()
+            key, own = f"evidence.{source}.{name}", Path(settings["output"], EVIDENCE, source, MODEL).expanduser()
             if (path := kept.get(key, settings[key])) and init_from.is_missing_path(str(path)) and own.is_dir():
                 kept[key] = str(own / place)
     if SOURCES not in by_user and set(settings[SOURCES]) <= set(stored[SOURCES]):
@@ -56,7 +57,7 @@ def for_resumed_run(
 def _inherited(origin: str, by_user: Mapping[str, Any]) -> tuple[list[str], dict[str, Any]]:
     """Return the sources of the model at `origin`, and the settings that reuse them, but for the user's own."""
     if run := init_from.run_of_checkpoint(origin):
-        model, sources = run / "model", (stored_settings(run) or {}).get(SOURCES, [])
+        model, sources = run / MODEL, (stored_settings(run) or {}).get(SOURCES, [])
     elif not init_from.is_missing_path(origin) and init_from.model_settings(origin):  # the run reports a missing one
         model = init_from.model_folder(origin)
         sources = read_json(model / MANIFEST).get("evidence", [])
@@ -64,7 +65,7 @@ def _inherited(origin: str, by_user: Mapping[str, Any]) -> tuple[list[str], dict
         return [], {}
     settings: dict[str, Any] = {}
     for source in [each for each in sources if each in _IN_FOLDER and each in by_user.get(SOURCES, sources)]:
-        prefix, (name, place), folder = f"evidence.{source}.", _IN_FOLDER[source], model / "evidence" / source
+        prefix, (name, place), folder = f"evidence.{source}.", _IN_FOLDER[source], model / EVIDENCE / source
         if any(key.startswith((f"{prefix}{name}", f"{prefix}model.", f"{prefix}train.")) for key in by_user):
             continue  # the user asks for another
         if not folder.is_dir():
@@ -74,6 +75,6 @@ def _inherited(origin: str, by_user: Mapping[str, Any]) -> tuple[list[str], dict
         stored = read_json(folder / "source.json")
         settings |= flatten({key: stored[key] for key in ("decoding", "filters") if key in stored}, prefix)
         settings |= flatten(stored.get("retrieval", {}), prefix) | {prefix + name: str(folder.absolute() / place)}
-    if (threshold := model / "evidence" / "relevance.json").exists():
+    if (threshold := model / EVIDENCE / "relevance.json").exists():
         settings["evidence.min_relevance"] = read_json(threshold).get("min_relevance")
     return sources, {key: value for key, value in settings.items() if key not in by_user}

@@ -9,18 +9,18 @@ from mcreason.common.files import read_json
 from mcreason.common.hub import split_revision
 from mcreason.inference.locate import TRIALS, find_model
 from mcreason.modeling.config import MANIFEST
-from mcreason.training.runs.names import RECORD
+from mcreason.training.runs.names import CHECKPOINTS, MODEL, RECORD
 
 
 def local_model(name: str) -> Path | None:
     """The folder of a saved model, given as itself or as its run."""
     path = Path(name).expanduser()
-    return next((folder for folder in (path, path / "model") if (folder / MANIFEST).is_file()), None)
+    return next((folder for folder in (path, path / MODEL) if (folder / MANIFEST).is_file()), None)
 
 
 def run_of_checkpoint(name: str) -> Path | None:
     path = Path(name).expanduser().absolute()
-    if path.is_dir() and path.parent.name == "checkpoints" and (path.parents[1] / RECORD).is_file():
+    if path.is_dir() and path.parent.name == CHECKPOINTS and (path.parents[1] / RECORD).is_file():
         return path.parents[1]
     return None
 

@@ -4,6 +4,7 @@ When you change a default, or add a key whose default trains otherwise than befo
 you change a shipped recipe, add one to `OLD_RECIPES`. tests/formats/test_settings.py names any row that is missing.
 """
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from mcreason.common.errors import DamagedFile
 from mcreason.common.files import read_json
 from mcreason.training.config.loading import DEFAULTS
-from mcreason.training.runs.names import RECORD, SEARCH, STUDY, SUMMARY
+from mcreason.training.runs.names import RECORD, SEARCH, STEPS, STUDY, SUMMARY
 
 if TYPE_CHECKING:
     from optuna.storages import RDBStorage
@@ -78,8 +79,15 @@ def settings_to_hash(settings: Mapping[str, Any]) -> dict[str, Any]:
 def start_may_move(stored: Mapping[str, Any], digests: Mapping[str, str], folder: Path) -> bool:
     """Version 1 has no digest of `train.init_from`, but its checkpoints have one of any frozen weights from there."""
     frozen = stored.get("model.lora.rank") or stored.get("model.frozen_layers") is not None
-    resumes = any(folder.glob("checkpoints/step-*")) and not (folder / SUMMARY).exists()
+    resumes = any(folder.glob(STEPS)) and not (folder / SUMMARY).exists()
     return bool(stored.get("train.init_from") and "train.init_from" not in digests and frozen and resumes)
+
+
+def credits_in_card(card: Path) -> list[list[str]]:
+    """Return (setting, name, credit, terms) from a model card. The first release wrote no `credits.json`."""
+    section = card.read_text(encoding="utf-8", errors="replace").partition("\n## Data\n")[2].partition("\n## ")[0]
+    rows = [re.split(r"(?<!\\)\|", line)[1:-1] for line in section.splitlines() if line.startswith("|")]
+    return [[re.sub(r"\\(.)", r"\1", cell.strip()) for cell in row] for row in rows[2:] if len(row) == 4]
 
 
 def upgrade_search_terms(terms: Mapping[str, str]) -> dict[str, str]:

@@ -15,8 +15,8 @@ from mcreason.modeling.heads.registry import head_class
 from mcreason.training.config.loading import DEFAULTS, flatten, to_tree
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.runs.credits import record_credits, used_settings, without_folders, write_credits
+from mcreason.training.runs.names import CROSS_VALIDATION
 
-CROSS_VALIDATION = "cross_validation.json"
 _NOT_OF_THE_MODEL = ("output", "evidence.shared", "train.report_to", "train.profile")
 
 

@@ -15,7 +15,7 @@ from mcreason.common.locks import HostLock, is_held, other_host
 from mcreason.training.config.loading import flatten, to_tree, write_recipe
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.runs import best_model, migrations
-from mcreason.training.runs.names import CONFIG, LOCK, RECORD, START, SUMMARY
+from mcreason.training.runs.names import CHECKPOINTS, CONFIG, LOCK, MODEL, RECORD, START, STEPS, SUMMARY
 from mcreason.training.runs.record import has_begun
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def is_in_use(folder: Path) -> bool:
 
 
 def has_progress(folder: Path) -> bool:
-    return (folder / SUMMARY).exists() or any(folder.glob("checkpoints/step-*"))
+    return (folder / SUMMARY).exists() or any(folder.glob(STEPS))
 
 
 def changes_between(
@@ -107,7 +107,7 @@ class RunFolder:
         """Refuse a folder that is not this run's, and write nothing. Returns the digests that it has on record."""
         present = {path.name for path in self.path.glob("[!.]*")}
         if RECORD not in present:
-            if CONFIG in present and present & {"checkpoints", "metrics.jsonl", SUMMARY}:
+            if CONFIG in present and present & {CHECKPOINTS, "metrics.jsonl", SUMMARY}:
                 raise DamagedFile(
                     f"{self.path / RECORD} is missing, so there is no telling whether this is the run that was in "
                     "that folder. Put it back, or set output=NEW_FOLDER."
@@ -135,9 +135,9 @@ class RunFolder:
             raise DamagedFile(f"{self.path / SUMMARY} is damaged: it lacks {min(missing)}")
         try:
             if best_model.verify(self.path, best_model.READER_FILES)["step"] != summary["best_step"]:
-                raise DamagedFile(f"{self.path / best_model.MODEL} is not the model that {SUMMARY} tells of")
+                raise DamagedFile(f"{self.path / MODEL} is not the model that {SUMMARY} tells of")
         except DamagedFile as damage:
-            if not any(self.path.glob("checkpoints/step-*")):
+            if not any(self.path.glob(STEPS)):
                 raise best_model.beyond_repair(self.path, damage, summary["best_step"]) from damage
             log.warning("The run in %s has finished, but %s.", self.path, damage)
             return None
@@ -168,7 +168,7 @@ class RunFolder:
         if migrations.start_may_move(settings, digests, self.path) and self.recipe.train.init_from:
             settings = {**settings, "train.init_from": self.recipe.train.init_from}
         if changes := changes_between(settings, digests, flatten(to_tree(self.recipe)), self.digests):
-            weights = [*sorted(self.path.glob("checkpoints/step-*"))[-1:], *self.path.glob("model")]
+            weights = [*sorted(self.path.glob(STEPS))[-1:], *self.path.glob(MODEL)]
             reuse = f", and add train.init_from={weights[-1]} to start from its weights" if weights else ""
             raise UserError(
                 f"{self.path} holds another run, which is left as it is: {'; '.join(changes)}. "

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from mcreason.common.files import write_json
 from mcreason.data.sources import Source
 from mcreason.training.config.loading import load_recipe
 from mcreason.training.runs.credits import CREDITS, record_credits
@@ -17,8 +18,8 @@ def model_of(tmp_path, monkeypatch):
 
     def make(name, settings):
         recipe = load_recipe("quickstart", {"output": tmp_path / name, "data.dev": None} | settings)
-        write_card(model := tmp_path / name / "model", recipe, {})
-        (model / "mcreason.json").write_text('{"model": {}}')
+        write_json((model := tmp_path / name / "model") / "mcreason.json", {"model": {}, "temperature": 1.0})
+        write_card(model, recipe, {})
         return model
 
     return make
