@@ -43,6 +43,7 @@ def test_a_run_keeps_the_terms_of_a_model_that_has_gone(model_of, tmp_path):
     recipe = load_recipe("quickstart", {"output": tmp_path / "second", "train.init_from": first})
     record_credits(tmp_path / "second", recipe)
     shutil.rmtree(first.parent)
+    write_json(tmp_path / "second/model/mcreason.json", {"temperature": 1.0})
     write_card(tmp_path / "second/model", recipe, {})
     assert TERMS in (tmp_path / "second/model/README.md").read_text()
 
