@@ -32,7 +32,7 @@ def checked_reader(recipe: Recipe, backbone: Backbone, start: StartingPoint | No
         backbone.build(model.backbone, model.entailment, device_map="meta")
     with BUILDING, torch.device("meta"):
         reader = Reader(model, backbone, pretrained=False, head=None if model.head in HEADS else _head_on_cpu)  # type: ignore[arg-type]
-    if start and not start.frozen:  # frozen weights are known by their values
+    if start:
         start.fill(reader)
     if model.attention == "triton":  # the others are never refused, and `auto` would hold its trial
         reader.choose_attention(cluster.device, DTYPES[cluster.precision], cluster)

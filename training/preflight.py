@@ -52,14 +52,16 @@ def choose_for_experiment(recipe: Recipe, auto: set[str]) -> dict[str, Any]:
     return choose_auto(recipe, auto - {"data.folds"})
 
 
+def own_files(data: DataConfig) -> list[str]:
+    """Return the names that are no known data set, and so may have an evidence column."""
+    names = filter(None, (*data.train_names, data.dev, data.test))
+    return [name for name in names if not (generator_of(name) or catalog_entry(name) or is_pipe(name))]
+
+
 def _has_evidence(data: DataConfig) -> bool:
-    """Known data sets have none, and are not downloaded to find that out."""
     with suppress(UserError):  # the run reports a bad file
-        for name in filter(None, (*data.train_names, data.dev, data.test)):
-            if not (generator_of(name) or catalog_entry(name) or is_pipe(name)):
-                source = Source(name, config=replace(data, labels="ignore"))
-                if any(question.all_evidence for question in source):
-                    return True
+        sources = (Source(name, config=replace(data, labels="ignore")) for name in own_files(data))
+        return any(question.all_evidence for source in sources for question in source)
     return False
 
 

@@ -76,6 +76,14 @@ def test_both_refuse_alike_and_before_the_folder_is_made(job, cases):
     assert not passed
 
 
+def test_a_dry_run_checks_a_checkpoints_adapters(job):
+    (job := job | {"model.lora.rank": 2, "train.max_steps": 1}).train()
+    later = job.at("later") | {"train.init_from": job.folder / "checkpoints/step-00000001"}
+    command("train", *later.words(), "--dry-run")
+    with pytest.raises(UserError, match="holds adapters"):
+        command("train", *later.words(), "model.lora.rank=1", "--dry-run")
+
+
 def test_a_dry_run_checks_the_backend_and_the_cache(job, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "deepspeed", None)
     with pytest.raises(UserError, match="ZeRO-2 needs deepspeed"):

@@ -102,3 +102,15 @@ def test_a_run_of_an_earlier_release_goes_on_with_its_cutting(job, tmp_path):
     (job.folder / "run.json").write_text(json.dumps(record))
     job.train()
     assert losses(job.folder) == losses(whole.folder) != losses(new.folder)
+
+
+def test_a_search_and_a_study_choose_too(in_process, backbone, with_column, tmp_path):
+    words = f"data.train={with_column}", f"model.backbone={backbone('roberta')}", "train.max_steps=1"
+    (study := tmp_path / "study.yaml").write_text("title: One\nrecipe: finetune\nvariants: {plain: {}}")
+    command("search", "finetune", *words, f"output={tmp_path / 'search'}", "--trials=1")
+    command("study", study, *words, f"output={tmp_path / 'study'}", "--seeds=1")
+    for name in "search", "study":
+        (record,) = (tmp_path / name).rglob("run.json")
+        settings = json.loads(record.read_text())["settings"]
+        chosen = [settings[key] for key in ("evidence.sources", "model.max_length", "data.dev_fraction", "data.folds")]
+        assert chosen == [["given"], 384, 0.2, None]

@@ -57,7 +57,8 @@ class StartingPoint:
         weights = {name: value for name, kind, value in checkpoint.tensors(self.path) if kind == WEIGHT}
         if self.frozen:
             rest = {name: value.data for name, value in reader.named_parameters() if name not in weights}
-            if checkpoint.frozen_digest(rest) != self.frozen:
+            has_values = not any(value.is_meta for value in rest.values())  # a run's first check has only shapes
+            if has_values and checkpoint.frozen_digest(rest) != self.frozen:
                 raise UserError(
                     f"train.init_from: {self.path} holds only the weights that were trained, and this recipe's model "
                     "does not have the frozen ones that went with them. Give that run's `model` folder, which is whole."

@@ -9,6 +9,7 @@ import yaml
 from mcreason.common.files import atomic_write
 from mcreason.training.config.loading import DEFAULTS, flatten, to_tree
 from mcreason.training.config.recipe import Recipe
+from mcreason.training.preflight import own_files
 from mcreason.training.runs.credits import used_settings
 from mcreason.training.runs.migrations import defaults_of, defaults_version
 from mcreason.training.runs.record import stored_settings
@@ -27,6 +28,8 @@ def write_best(path: Path, recipe: Recipe) -> None:
     keys |= {key for key in wanted if own_defaults[key] != DEFAULTS[key]}
     if recipe.train.init_from:  # or they would be that model's, which may be gone
         keys |= {key for key in wanted if key.startswith("model.")}
+    if own_files(recipe.data):  # or an evidence column would switch `given` on
+        keys.add("evidence.sources")
     with atomic_write(path) as aside:
         while True:
             tree = _nested({key: wanted[key] for key in DEFAULTS if key in keys})

@@ -12,6 +12,7 @@ from mcreason.training.experiments.jobs import Runner, claim_folder, data_digest
 from mcreason.training.experiments.search import storage, trials
 from mcreason.training.experiments.search.confirmation import DEFAULT_SEEDS, MAX_RUNS, confirm
 from mcreason.training.experiments.search.space import space_for
+from mcreason.training.preflight import choose_for_experiment
 from mcreason.training.runs.names import SEARCH
 from mcreason.training.runs.resolve import recipe_path, resolve_recipe
 
@@ -26,7 +27,7 @@ def run_search(name: str, overrides: Mapping[str, Any], options: trials.SearchOp
         raise UserError(f"--confirm is over the limit of {MAX_RUNS:,} runs")
     stem, written = Path(name).stem, read_settings(recipe_path(name)).get("output")
     output = written if written and written != f"runs/{stem}" else f"runs/search-{stem}"
-    recipe = resolve_recipe(name, {"output": output, **overrides})
+    recipe = resolve_recipe(name, {"output": output, **overrides}, choose=choose_for_experiment)
     if not (recipe.data.train and (recipe.data.dev or recipe.data.dev_fraction or recipe.data.fold)):
         raise UserError("a search needs data.train, and data.dev or data.dev_fraction to score its trials")
     space = space_for(recipe, options.space, overrides)

@@ -22,6 +22,7 @@ from mcreason.training.config.loading import (
     to_tree,
 )
 from mcreason.training.config.recipe import Recipe
+from mcreason.training.preflight import choose_for_experiment
 from mcreason.training.runs.resolve import resolve_recipe
 from mcreason.training.runs.run_settings import as_typed
 
@@ -149,7 +150,7 @@ def runs_of(
                 given |= own
                 # A reader's seed leaves the generators alone, so that all seeds share the evidence.
                 written = part.settings | variant | ({"train.seed": seed} if design.only else {})
-                recipe = resolve_recipe(part.recipe, written | given, folder)
+                recipe = resolve_recipe(part.recipe, written | given, folder, choose_for_experiment)
                 before, now = _settings(resolve_recipe(part.recipe, written, folder)), _settings(recipe)
                 recipe.train.seed = seed
                 if recipe.model.head in HEADS and not any(map(is_head_setting, variant)):
