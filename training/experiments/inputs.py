@@ -30,6 +30,8 @@ def _name(key: str, settings: Mapping[str, Any]) -> str:
     keys = [key]
     if key.startswith("data."):
         keys = sorted(each for each in settings if each.startswith("data."))
+        if settings.get("data.dev_fraction") or settings.get("data.fold"):  # what a model has seen is not held out
+            keys += ["model.backbone", "model.pretrained", "train.init_from"]
     elif key.endswith("backbone"):  # its weights count only if the run starts from them
         keys += ["model.pretrained", "train.init_from"]
     return repr([key, *(settings.get(each) for each in keys)])

@@ -8,9 +8,10 @@ from typing import Literal, NamedTuple, Protocol
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import read_versioned, write_json
-from mcreason.data.splits import digests, sources_of
+from mcreason.data.splits import digests
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.runs.migrations import DEFAULTS_VERSION
+from mcreason.training.runs.seen_record import run_sources
 
 SHARED_EVIDENCE = "evidence"
 
@@ -74,7 +75,7 @@ def claim_folder(folder: Path, marker: str, version: int) -> None:
 
 def data_digests(recipe: Recipe, only: str | None = None) -> dict[str, str]:
     """Reads all input, so that a bad file, or a download that needs the terminal, comes before any job."""
-    sources = {} if only == "factual" else sources_of(recipe.data)
+    sources = {} if only == "factual" else run_sources(recipe)
     found = digests(sources)
     if recipe.evidence.sources:
         from mcreason.training.evidence.pipeline import trainings_of

@@ -131,3 +131,11 @@ def test_a_head_whose_code_changes_is_noticed(job, kind, tmp_path, monkeypatch, 
     helper.write_text("WIDTH = 1")
     head.write_text(f"# A comment changes nothing.\n{code}")
     assert len(work(kind, job)) == 2
+
+
+def test_a_split_that_depends_on_the_starting_model_is_no_change(job, tmp_path):
+    (first := job.at("first") | {"data.train_limit": 4}).train()
+    job |= {"data.dev": "null", "data.dev_fraction": 0.5}
+    assert dev_counts(work("search", job.at("one") | {"train.init_from": first.folder}, count=1)) == [2]
+    space = f"model.backbone: [{first.folder / 'model'}]"
+    assert dev_counts(work("search", job.at("varied"), space, count=1)) == [2]
