@@ -16,33 +16,34 @@ class Expected(NamedTuple):
     interval: list[float]
 
 
-def expected_accuracy(credits: np.ndarray, passages: np.ndarray) -> Expected:
+def expected_accuracy(credits: np.ndarray, passages: np.ndarray, scored: np.ndarray | None = None) -> Expected:
     """Estimate the accuracy on new questions of the best row of `credits`, which is [candidates, questions].
 
     Each resample of the passages picks its own best candidate, and scores it on the passages that it left out.
     The interval is that of those scores. A resample holds 63% of the passages, so it picks worse than the search did,
     and the scores' mean is too low. The estimate therefore comes from resamples of twice the size, which hold 86%.
+
+    `scored` marks the questions that the estimate is for. All of them take part in the picking.
     """
-    if not passages.any():  # nothing can be left out
-        return Expected(float(credits.mean()), [0.0, 1.0])
-    sums, sizes = passage_sums(credits, passages), np.bincount(passages)
+    scored = np.ones(len(passages), bool) if scored is None else scored
+    sums, sizes = passage_sums(credits, passages), np.bincount(passages, scored)
+    scored_sums, observed = passage_sums(credits * scored, passages), credits[sums.sum(1).argmax(), scored].mean()
+
+    def out_of_bag(draws: np.ndarray) -> np.ndarray:
+        left_out = np.ones((len(draws), len(sizes)))
+        np.put_along_axis(left_out, draws, 0, axis=1)  # a passage that is drawn twice counts once
+        left_out = left_out[left_out @ sizes > 0]
+        picks = ((1 - left_out) @ sums.T).argmax(1)
+        return (scored_sums[picks] * left_out).sum(1) / (left_out @ sizes)
+
+    if len(sizes) == 1:  # nothing can be left out
+        return Expected(float(credits[:, scored].mean()), [0.0, 1.0])
     draws = np.random.RandomState(0).randint(len(sizes), size=(RESAMPLES, 2 * len(sizes)))
-    accuracy = min(float(_out_of_bag(sums, sizes, draws).mean()), float(credits.mean(1).max()))
-    scores = _out_of_bag(sums, sizes, draws[:, : len(sizes)])
-    low, high = np.quantile(scores, [SIGNIFICANCE_LEVEL / 2, 1 - SIGNIFICANCE_LEVEL / 2])
+    accuracy = float(min(out_of_bag(draws).mean(), observed))
+    low, high = np.quantile(out_of_bag(draws[:, : len(sizes)]), [SIGNIFICANCE_LEVEL / 2, 1 - SIGNIFICANCE_LEVEL / 2])
     # Resampling finds no spread where nearly all answers are right, so the interval is at least Wilson's.
-    wilson = interval(accuracy * len(passages), len(passages))
+    wilson = interval(accuracy * int(scored.sum()), int(scored.sum()))
     return Expected(accuracy, [min(float(low), wilson[0]), max(float(high), wilson[1])])
-
-
-def _out_of_bag(sums: np.ndarray, sizes: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """Return each resample's score of its own pick. A passage that is drawn twice counts once."""
-    left_out = np.ones((len(draws), len(sizes)))
-    np.put_along_axis(left_out, draws, 0, axis=1)
-    left_out = left_out[left_out.any(1)]
-    outside = left_out @ sums.T
-    picks = (sums.sum(1) - outside).argmax(1)
-    return outside[np.arange(len(picks)), picks] / (left_out @ sizes)
 
 
 def tied_with(best: int, trials: Mapping[int, np.ndarray], passages: np.ndarray) -> list[int]:

@@ -11,7 +11,13 @@ from optuna.trial import FrozenTrial
 
 from mcreason.common.markdown import markdown_table
 from mcreason.inference.scoring import span
-from mcreason.training.experiments.scored_questions import passages_or_guess, questions_of
+from mcreason.training.experiments.scored_questions import (
+    overlap_count,
+    overlap_note,
+    passages_or_guess,
+    questions_of,
+    unseen_mask,
+)
 from mcreason.training.experiments.search import records
 from mcreason.training.experiments.search.space import settings_of
 from mcreason.training.experiments.selection_bias import expected_accuracy, tied_with
@@ -28,6 +34,7 @@ def summarize(folder: Path, study: optuna.Study) -> dict[str, Any]:
     """Return what `--json` prints. At least one trial is complete."""
     trials, confirmation = study.trials, records.confirmation(study)
     best, (chosen, run) = records.ranked(trials)[0], records.chosen(folder, study)
+    best_run = records.trial_folder(folder, best.number)
     majority, count = records.baseline(folder, trials) or (None, None)
     result = {
         "format_version": FORMAT_VERSION,
@@ -37,18 +44,23 @@ def summarize(folder: Path, study: optuna.Study) -> dict[str, Any]:
         **{"majority_accuracy": majority, "count": count, "confirmation": confirmation},
         **{"chosen_trial": chosen.number, "params": settings_of(chosen.params)},
         **{"recipe": str(folder / BEST_RECIPE), "model": str(run / "model")},
+        **{"seen_count": overlap_count(best_run, "dev"), "unseen": None},
         "why_no_importance": records.why_no_importance(trials),
         "trials": [records.describe(folder, trial) for trial in trials],
     }
     answers, result["trials_with_lost_answers"] = _stored_answers(folder, trials)
     if best.number in answers:
-        questions = questions_of(records.trial_folder(folder, best.number), "dev")
-        passages = passages_or_guess(questions, answers[best.number].shape[1])
+        passages = passages_or_guess(questions_of(best_run, "dev"), answers[best.number].shape[1])
         answers = {number: rows for number, rows in answers.items() if rows.shape[1] == len(passages)}
         # Pruned trials count too: dev decided which ones went on, so leaving them out would flatter the rest.
-        result["expected_accuracy"], result["interval"] = expected_accuracy(np.vstack([*answers.values()]), passages)
+        candidates = np.vstack([*answers.values()])
+        result["expected_accuracy"], result["interval"] = expected_accuracy(candidates, passages)
         at_best = {number: rows[rows.mean(1).argmax()] for number, rows in answers.items()}
         result["tied_trials"] = tied_with(best.number, at_best, passages)
+        if result["seen_count"] and (new := unseen_mask(best_run, "dev")) is not None and new.any():
+            expected = expected_accuracy(candidates, passages, new)
+            result["unseen"] = {"count": int(new.sum()), "accuracy": float(at_best[best.number][new].mean())}
+            result["unseen"] |= {"expected_accuracy": expected.accuracy, "interval": expected.interval}
         if confirmation:
             result["confirmation"] = confirmation | {"differences": _differences(folder, confirmation, passages)}
     return result
@@ -96,6 +108,12 @@ def render(result: dict[str, Any]) -> str:
         f"best: trial {best['number']}, dev accuracy {best['score']:.1%}: {show(best['params'])}",
         *_worth_lines(result),
     ]
+    if result["seen_count"]:
+        if unseen := result["unseen"]:
+            unseen = (
+                f"{unseen['accuracy']:.1%}, expected {unseen['expected_accuracy']:.1%} ({span(unseen['interval'])})"
+            )
+        lines.append(overlap_note(result["seen_count"], result["count"], "dev", unseen))
     if len(keys) > 1 and result["why_no_importance"]:
         lines.append(f"The settings are not ranked by importance: {result['why_no_importance']}.")
     if result["confirmation"]:
@@ -107,10 +125,9 @@ def render(result: dict[str, Any]) -> str:
 def _worth_lines(result: dict[str, Any]) -> list[str]:
     if result["expected_accuracy"] is None:
         return ["That score flatters, as the best of many. Its answers are gone, so it cannot be corrected."]
-    lines = [
-        f"expected on new questions: {result['expected_accuracy']:.1%} (95% interval {span(result['interval'])}), "
-        "corrected for having picked the best"
-    ]
+    figures = f"{result['expected_accuracy']:.1%} (95% interval {span(result['interval'])})"
+    questions = "questions that overlap train as much" if result["seen_count"] else "new questions"
+    lines = [f"expected on {questions}: {figures}, corrected for having picked the best"]
     if lost := result["trials_with_lost_answers"]:
         lines.append(f"That may still be too high: {len(lost)} trial(s) lack the answers of some evaluations.")
     if (majority := result["majority_accuracy"]) is not None:

@@ -2,16 +2,22 @@
 
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from mcreason.common.markdown import markdown_table, markdown_text
 from mcreason.training.config.loading import flatten
 from mcreason.training.experiments.jobs import Job
 from mcreason.training.experiments.run_set import RunSet
+from mcreason.training.experiments.scored_questions import overlap_count, overlap_note, unseen_mask
 from mcreason.training.experiments.study.design import LEADERBOARD, Design, StudyRun
 from mcreason.training.experiments.study.differences import differences
+from mcreason.training.runs.answers import read_credits
+from mcreason.training.runs.record import read_record
 
 FORMAT_VERSION = 2
 MAX_COLUMNS = 8
@@ -52,8 +58,36 @@ def results(design: Design, runs: Sequence[StudyRun], jobs: Sequence[Job], study
             )
     return {
         **{"format_version": FORMAT_VERSION, "title": design.title, "seeds": design.seeds},
-        **{"overrides": _overrides(runs), "differences": differences(cells, folders), "cells": cells, "runs": listed},
+        **{
+            "overrides": _overrides(runs),
+            "differences": differences(cells, folders),
+            "overlap": _overlap(folders),
+            "cells": cells,
+            "runs": listed,
+        },
     }
+
+
+def _overlap(folders: Mapping[tuple[str, str], list[Path]]) -> list[dict[str, Any]]:
+    """List the variants that were trained on dev or test questions, with their mean score on the `unseen` ones."""
+    rows: list[dict[str, Any]] = []
+    masks: dict[str, np.ndarray | None] = {}
+    for ((part, variant), runs), split in product(folders.items(), ("dev", "test")):
+        if runs and (seen := overlap_count(runs[0], split)) and (record := read_record(runs[0])):
+            if (key := repr((split, record.digests, record.settings["train.init_from"]))) not in masks:
+                masks[key] = unseen_mask(runs[0], split)
+            new, credits = masks[key], np.array([row for run in runs if (row := read_credits(run, split))])
+            if credits.size:
+                unseen = 100 * float(credits[:, new].mean()) if new is not None and new.any() else None
+                rows.append({"part": part, "variant": variant, "split": split, "count": credits.shape[1]})
+                rows[-1] |= {"seen_count": seen, "unseen": unseen}
+    return rows
+
+
+def _overlap_line(row: dict[str, Any]) -> str:
+    unseen = None if row["unseen"] is None else f"{row['unseen']:.1f}"
+    note = overlap_note(row["seen_count"], row["count"], row["split"], unseen)
+    return f"{row['part']} {row['variant']}: {note}".strip()
 
 
 def _overrides(runs: Sequence[StudyRun]) -> list[str]:
@@ -88,6 +122,7 @@ def render(result: dict[str, Any]) -> str:
         blocks.append(f"The majority baseline on dev: {shares}.")
     missing = sorted({cell["measure"] for cell in cells} - {cell["measure"] for cell in cells if cell["values"]})
     notes = {
+        "Training and scoring overlap:": list(map(_overlap_line, result["overlap"])),
         "Against the first variant, over seeds and questions, with p corrected for the number of tests:": [
             each["verdict"] for each in result["differences"]
         ],
