@@ -102,6 +102,7 @@ def test_ctrl_c_saves_and_a_second_one_does_not_wait(job, tmp_path):
         assert newest(job) == saved and not alive(workers)
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_even_if_it_has_ended_the_reader_of_the_log(job, tmp_path):
     job |= LONG
     with background(
@@ -192,6 +193,7 @@ def test_stopped_at_random_moments_a_cegi_run_ends_bit_identical(cegi_job, tmp_p
         assert weights(job) == weights(unbroken)
 
 
+@pytest.mark.slow
 def test_an_error_on_one_rank_ends_all_with_its_cause_printed_once(job):
     job.folder.mkdir()
     (job.folder / "notes.txt").touch()  # only the main process looks
