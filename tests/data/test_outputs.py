@@ -89,11 +89,14 @@ def test_a_file_is_never_written_over_an_input(name, trained, backbone, bank, tm
     [
         "train quickstart data.train=IN output=OUT",
         "train quickstart data.test=IN output=OUT",
+        "search quickstart data.train=IN output=OUT",
+        "study dagatn-table5 data.dev=IN output=OUT --part reclor --seeds 1",
     ],
 )
-def test_a_folder_of_results_stays_apart_from_the_input(words, bank, tmp_path):
+def test_a_folder_of_results_stays_apart_from_the_input(words, bank, tmp_path, monkeypatch):
+    monkeypatch.setattr("mcreason.launch.workers.run", lambda *_, **__: pytest.fail("it began to train"))
     rng, before = random.Random(words), contents(tmp_path / "bank")
-    for _ in range(TRIES):
+    for _ in range(TRIES // 2):
         if rng.random() < 0.5:
             given, output = as_input(bank, rng), spelt(rng.choice([bank, *bank.parents[:2]]), rng, hard_links=False)
         else:

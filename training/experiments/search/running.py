@@ -12,7 +12,7 @@ from mcreason.training.experiments.jobs import Runner, claim_folder, data_digest
 from mcreason.training.experiments.search import storage, trials
 from mcreason.training.experiments.search.confirmation import DEFAULT_SEEDS, MAX_RUNS, confirm
 from mcreason.training.experiments.search.space import space_for
-from mcreason.training.preflight import choose_for_experiment
+from mcreason.training.preflight import check_recipe_output, choose_for_experiment
 from mcreason.training.runs.names import SEARCH
 from mcreason.training.runs.resolve import recipe_path, resolve_recipe
 
@@ -34,6 +34,7 @@ def run_search(name: str, overrides: Mapping[str, Any], options: trials.SearchOp
     space.sampler = options.sampler or space.sampler
     url = storage.parse_url(options.storage) if options.storage else None
     options = replace(options, name=options.name or (stem if url else "search"))
+    check_recipe_output(recipe)
     digests = data_digests(replace(recipe, data=replace(recipe.data, test=None)))
 
     folder = Path(recipe.output).expanduser()

@@ -12,6 +12,7 @@ from mcreason.training.experiments.run_set import RunSet
 from mcreason.training.experiments.study import table
 from mcreason.training.experiments.study.design import Design, StudyRun, load_design, narrow, runs_of, scoped_overrides
 from mcreason.training.experiments.study.study_runs import jobs_of
+from mcreason.training.preflight import check_recipe_output
 from mcreason.training.runs.names import STUDY
 from mcreason.training.runs.run_settings import show
 
@@ -41,6 +42,8 @@ def describe_runs(plan: StudyPlan) -> list[str]:
 
 def run_study(plan: StudyPlan, train: Runner) -> dict[str, Any]:
     """Train the runs that have not finished. The table is written even if the study stops early."""
+    for run in plan.runs:
+        check_recipe_output(run.recipe, plan.folder)
     claim_folder(plan.folder, STUDY, FORMAT_VERSION)
     inputs = Inputs(plan.folder, "study")
     jobs = jobs_of(plan.runs, plan.design.only, inputs)
