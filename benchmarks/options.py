@@ -12,6 +12,7 @@ PARTS = {
     "operations": "operations:operations",
     "graph": "graph_layer:graph",
     "generation": "generation:generation",
+    "serve": "serving:serve",
 }
 """Each part's `module:function` in this package. The function takes a `Bench`, and yields (figures for `bench.json`,
 text for `bench.md`) whenever it has more of them, or nothing if it does not apply to the recipe."""
@@ -27,6 +28,7 @@ class BenchOptions:
     tokenizer: str | None = None
     steps: int | None = None
     rounds: int = 5
+    requests: int = 10_000
     layers: int | None = None
     max_processes: int | None = None
     backends: Sequence[str] = ("ddp", "zero2", "zero2-offload")

@@ -26,9 +26,9 @@ _TO_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)
 
 
 class AnswerSheet:
-    def __init__(self, source: Source, scoring: str | None, workbook: bool) -> None:
+    def __init__(self, source: Source, scoring: str | None, workbook: bool, abstains: bool) -> None:
         """A pass over the file, which finds its columns, and what a workbook cannot hold, before any weights load."""
-        self.source, self.scoring, self.workbook = source, scoring, workbook
+        self.source, self.scoring, self.workbook, self.abstains = source, scoring, workbook, abstains
         columns: dict[str, None] = {}
         self.labelled = False
         for number, row in enumerate(source.entries(), start=2):
@@ -46,6 +46,8 @@ class AnswerSheet:
         if self.scoring:
             added.append("scoring")
         added.append("cut")
+        if self.abstains:
+            added.append("abstained")
         taken, names, number = {name.strip().lower() for name in self.columns}, added, 1
         while taken.intersection(names):
             number += 1
@@ -63,7 +65,7 @@ class AnswerSheet:
                 cells.append(None if label is None else _mark(credit(answer.probabilities, label)))
             if self.scoring:
                 cells.append(self.scoring)
-            yield [*cells, ", ".join(answer.cut) or None]
+            yield [*cells, ", ".join(answer.cut) or None, *[answer.abstained] * self.abstains]
 
 
 def _mark(share: float) -> bool | str:
@@ -71,7 +73,7 @@ def _mark(share: float) -> bool | str:
 
 
 def _excess(rows: int, columns: int, cells: dict[str, Any]) -> str | None:
-    if rows > MAX_ROWS or columns > MAX_COLUMNS - 6:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS - 7:
         return f"{MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns"
     for name, value in cells.items():
         if isinstance(text := _cell(value), str) and len(_escaped(text)) > MAX_CELL_CHARACTERS:

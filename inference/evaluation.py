@@ -1,17 +1,18 @@
 """What `mcreason evaluate` reports."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 from mcreason.data.overlap import to_compare_with
-from mcreason.data.seen import SEEN, UNKNOWN, Seen
+from mcreason.data.seen import UNKNOWN, Seen
 from mcreason.data.sources import Source
 from mcreason.inference import scoring
 from mcreason.inference.job import AnswerJob
-from mcreason.inference.locate import is_checkpoint
+
+if TYPE_CHECKING:
+    from mcreason.inference.answering import Answer
 
 
 def evaluate(
@@ -26,7 +27,19 @@ def evaluate(
         known = ", ".join(sorted(job.fields)[:50]) or "none"
         raise UserError(f"no question in {job.source.title} has a field {min(unknown)}; their other fields: {known}")
     records = _training_records(job, seen)
-    scores = scoring.report(job.answers(group, evidence), fields, _seen_flags(job, records))
+    answered: list[float] = []
+
+    def noted(answer: "Answer") -> "Answer":
+        if answer.abstained is False and answer.question.label is not None:
+            answered.append(scoring.credit(answer.probabilities, answer.question.label))
+        return answer
+
+    scores = scoring.report(map(noted, job.answers(group, evidence)), fields, _seen_flags(job, records))
+    if threshold := job.find_threshold(group, evidence):
+        right, count = sum(answered), len(answered)
+        figures = {"accuracy": right / count, "interval": scoring.interval(right, count)} if count else {}
+        scores["answered"] = {"count": count, "coverage": count / scores["count"], **figures}
+        scores["threshold"] = threshold._asdict()
     if not all(record.complete for record, _ in records):
         scores |= {key: scores.get(key) for key in ("seen_count", "unseen")} | {"seen_complete": False}
     if job.unlabelled:
@@ -42,11 +55,7 @@ def _training_records(job: AnswerJob, files: Sequence[Source]) -> list[tuple[See
     """Return what each file or saved model has seen, and whether its text was mended."""
     if files:
         return [(Seen.of(to_compare_with(file)), True) for file in files]
-    return [(_record_of(Path(model.location)), model.mend) for model in job.models if model.kind == "saved"]
-
-
-def _record_of(model: Path) -> Seen:
-    return Seen.read((model.resolve().parents[1] if is_checkpoint(model) else model) / SEEN)
+    return [(model.seen, model.mend) for model in job.models if model.kind == "saved"]
 
 
 def _seen_flags(job: AnswerJob, records: Sequence[tuple[Seen, bool]]) -> list[bool] | None:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.common.startup import without_gc
+from mcreason.data.seen import NOTHING, SEEN, Seen
 from mcreason.inference.abstention import HeldOut, Threshold, check_target, find_threshold
-from mcreason.inference.locate import locate
+from mcreason.inference.locate import is_checkpoint, locate
 from mcreason.inference.prompts import BY_ENTAILMENT, Prompting
 from mcreason.inference.scoring import credit
 
@@ -60,6 +61,14 @@ class FoundModel:
 
         return saved.read_manifest(Path(self.location))["mend"] if self.kind == "saved" else True
 
+    @cached_property
+    def seen(self) -> Seen:
+        """What it was trained on by mcreason. A checkpoint's record is its run's."""
+        folder = Path(self.location)
+        if self.kind != "saved":
+            return NOTHING
+        return Seen.read((folder.resolve().parents[1] if is_checkpoint(folder) else folder) / SEEN)
+
     @without_gc()
     def open(self, group: "Group") -> "BaseAnswerer":
         from mcreason.inference.answering import Answerer
@@ -94,17 +103,23 @@ def threshold_of(
         return None
     if options.held_out is None:
         held_out = _own_held_out(models)
-    elif questions := [each for each in options.held_out if each.label is not None]:
-        graded = [
-            (max(each.probabilities), credit(each.probabilities, each.question.label or 0))
-            for each in answer(questions)
-        ]
-        held_out = HeldOut(*zip(*graded, strict=True))
     else:
-        raise UserError("none of the held-out questions has a label")
+        rows = [(each.probabilities, each.question.label or 0) for each in answer(_unseen(options.held_out, models))]
+        held_out = HeldOut([max(row) for row, _ in rows], [credit(*row) for row in rows])
     threshold = find_threshold(held_out, options.target_accuracy)
     log.info("%s", threshold.describe())
     return threshold
+
+
+def _unseen(questions: Iterable[Question], models: Sequence[FoundModel]) -> list[Question]:
+    """Return the labelled ones that no model was trained on. The others would set the threshold too low."""
+    labelled = [each for each in questions if each.label is not None]
+    unseen = [each for each in labelled if not any(each in model.seen for model in models)]
+    if not unseen:
+        raise UserError(f"none of the held-out questions {'is new to the model' if labelled else 'has a label'}")
+    if len(unseen) < len(labelled):
+        log.warning("leaving out %d held-out questions that the model was trained on", len(labelled) - len(unseen))
+    return unseen
 
 
 def _own_held_out(models: Sequence[FoundModel]) -> HeldOut:

@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from mcreason.common.errors import UserError
 from mcreason.data.datasets import submissions
@@ -37,25 +37,32 @@ def write_answers(job: "AnswerJob", answers: Iterable["Answer"], file: TextIO, f
     if form == "submission" and (form := job.source.data_set() or "") not in submissions.LEADERBOARDS:
         formats = " or ".join(submissions.LEADERBOARDS)
         raise UserError(f"{job.source.title} has no leaderboard's schema: give --format {formats}")
+    if job.abstains and form in submissions.LEADERBOARDS:
+        raise UserError("a submission cannot abstain: leave out --target-accuracy, or give --format csv")
     if reason := submissions.why_not_accepted(form, job.questions()):
         raise UserError(f"{job.source.title} makes no submission: {reason}. For its answers, give --format csv.")
     if form == "reclor" and file.isatty():
         raise UserError("ReClor's submission is a NumPy file: give --output submission.npy")
     if form == "xlsx" and file.isatty():
         raise UserError("a workbook is no text: give --output answers.xlsx")
-    scoring = {"scoring": job.scoring} if job.scoring else {}
     if form == "jsonl":
         for each in answers:
-            row = {"id": each.question.id, "prediction": each.prediction, "probabilities": each.probabilities}
-            print(json.dumps(row | {"cut": list(each.cut)} | scoring), file=file, flush=True)
+            print(json.dumps(json_row(each, job.scoring)), file=file, flush=True)
     elif form == "xlsx":
         write_workbook(file.buffer, _sheet(job, workbook=True).rows(answers))
     elif keep_columns:
         submissions.write_csv(file, _sheet(job, workbook=False).rows(answers))
     elif form == "csv":
-        submissions.write_csv(file, _csv_rows(answers, job.max_options, scoring))
+        submissions.write_csv(file, _csv_rows(answers, job))
     else:
         submissions.submit(form, ((each.question.id, each.prediction) for each in answers), file)
+
+
+def json_row(answer: "Answer", scoring: str | None) -> dict[str, Any]:
+    """A line of `predict`, and an answer of the server."""
+    row = {"id": answer.question.id, "prediction": answer.prediction, "probabilities": answer.probabilities}
+    optional = {"scoring": scoring, "abstained": answer.abstained}
+    return {**row, "cut": list(answer.cut), **{key: value for key, value in optional.items() if value is not None}}
 
 
 def _sheet(job: "AnswerJob", workbook: bool) -> "AnswerSheet":
@@ -69,11 +76,13 @@ def _sheet(job: "AnswerJob", workbook: bool) -> "AnswerSheet":
     except UserError as error:
         log.warning("The answers are given as letters, and not marked right or wrong: %s", error)
         source = job.source
-    return AnswerSheet(source, job.scoring, workbook)
+    return AnswerSheet(source, job.scoring, workbook, job.abstains)
 
 
-def _csv_rows(answers: Iterable["Answer"], width: int, last: dict[str, str]) -> Iterator[Sequence[object]]:
-    yield "id", "prediction", "answer", *(f"probability_{index}" for index in range(width)), *last, "cut"
+def _csv_rows(answers: Iterable["Answer"], job: "AnswerJob") -> Iterator[Sequence[object]]:
+    width, last = job.max_options, [*["scoring"] * bool(job.scoring), "cut", *["abstained"] * job.abstains]
+    yield "id", "prediction", "answer", *(f"probability_{index}" for index in range(width)), *last
     for each in answers:
-        text, unused = each.question.options[each.prediction], [""] * (width - len(each.probabilities))
-        yield each.question.id, each.prediction, text, *each.probabilities, *unused, *last.values(), ", ".join(each.cut)
+        notes = {"scoring": job.scoring, "cut": ", ".join(each.cut), "abstained": each.abstained}
+        unused = [""] * (width - len(each.probabilities))
+        yield each.question.id, each.prediction, each.text, *each.probabilities, *unused, *map(notes.get, last)

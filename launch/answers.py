@@ -29,6 +29,7 @@ def add_models_and_file(parser: ArgumentParser) -> None:
     )
     parser.set_defaults(words="models")
     add_processes(parser)
+    add_abstaining_flags(parser)
     add_answering_flags(parser)
 
 

@@ -10,7 +10,7 @@ from mcreason.common import exits
 from mcreason.launch.flags import take_overrides
 
 COMMANDS = (
-    *("train", "evidence", "complete", "predict", "evaluate", "explain", "export", "data"),
+    *("train", "evidence", "complete", "predict", "evaluate", "explain", "serve", "export", "data"),
     *("search", "study", "runs", "compare", "plan", "bench", "doctor"),
 )
 """The modules of `launch/commands/`, in the order of `--help`."""

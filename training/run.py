@@ -23,6 +23,7 @@ from mcreason.data.overlap import warn_of_overlap
 from mcreason.data.seen import SEEN
 from mcreason.inference import saved, scoring
 from mcreason.inference.calibration import fit_temperature, tempered
+from mcreason.inference.held_out import save_held_out
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.backbones.pretrained import BUILDING, pinned
 from mcreason.modeling.inputs.features import encoded_tokens
@@ -237,6 +238,7 @@ class TrainingRun:
             write_predictions(self.folder.path / DEV_PREDICTIONS, self.features["dev"], dev)
         saved.save_reader(folder, reader, weights, {**details, "scores": scores})
         shutil.copyfile(self.folder.path / SEEN, folder / SEEN)
+        save_held_out(folder, self.folder.path, saved.read_manifest(folder)["temperature"])
         self.evidence.copy_generators(folder)
         write_card(folder, self.recipe, scores)
 

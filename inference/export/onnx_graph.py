@@ -58,4 +58,6 @@ def write_onnx(folder: Path, reader: Reader, scorer: Scorer, input_names: list[s
         kind, cause = reader.backbone.architecture.model_type, str(error.__cause__ or error).splitlines()[0]
         raise UserError(f"torch cannot write a {kind} backbone as ONNX ({cause})") from error
     assert program
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
     program.save(folder / "model.onnx")

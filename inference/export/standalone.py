@@ -8,7 +8,9 @@ A line holds `context` (the passage, if there is one), `question` and `options`.
 import json
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -19,11 +21,18 @@ class Model:
         folder = Path(folder)
         settings = json.loads((folder / "tokenizer_config.json").read_bytes())
         self.max_length, self.input_names = settings["model_max_length"], settings["model_input_names"]
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.encode_special_tokens = True  # a question's own "[SEP]" is text
-        self.pad, self.unknown, *self.markers = (
-            self.tokenizer.token_to_id(settings.get(f"{name}_token") or "") for name in ("pad", "unk", "cls", "sep")
-        )
+        text = (folder / "tokenizer.json").read_text("utf-8")
+        template = json.loads(text)["post_processor"]["special_tokens"]
+        self.start, self.between, self.end = (template[name]["ids"] for name in ("start", "between", "end"))
+        tokenizer: Any = Tokenizer.from_str(text)
+        # A question's own "[SEP]" is text. Version 1 of tokenizers is told so in another way than those before it.
+        if hasattr(tokenizer, "compile"):
+            tokenizer = tokenizer.compile()
+            self.split = partial(tokenizer.encode, add_special_tokens=False, encode_special_tokens=True)
+        else:
+            tokenizer.encode_special_tokens = True
+            self.split = partial(tokenizer.encode, add_special_tokens=False)
+        self.pad, self.unknown = (tokenizer.token_to_id(settings.get(key) or "") for key in ("pad_token", "unk_token"))
         self.session = self.network = None
         if (folder / "model.onnx").exists():
             from onnxruntime import InferenceSession
@@ -34,26 +43,28 @@ class Model:
 
             self.network = AutoModelForMultipleChoice.from_pretrained(folder).requires_grad_(False)
 
+    def tokens(self, text: str) -> list[int]:
+        """SentencePiece finds "[SEP]" in a text even when it is told not to."""
+        return [self.unknown if token in self.start + self.end else int(token) for token in self.split(text).ids]
+
     def encode(self, context: str, question: str, options: Sequence[str]) -> dict[str, np.ndarray]:
         """Return arrays of [1, options, tokens]. The first text is cut, alike for all, until the longest pair fits."""
         context, question, *options = (" ".join(text.split()) for text in (context, question, *options))
         texts = [context, *(f"{question} {each}" for each in options)] if context else [question, *options]
-        first, *seconds = self.tokenizer.encode_batch(texts, add_special_tokens=False)
-        room = self.max_length - self.tokenizer.num_special_tokens_to_add(True) - max(map(len, seconds))
-        if room < 1:
+        first, *seconds = map(self.tokens, texts)
+        longest = max(map(len, seconds)) + len(self.start + self.between + self.end)
+        if (room := self.max_length - longest) < 1:
             raise ValueError(f"the question and its longest option are too long for {self.max_length} tokens")
-        first.truncate(room, direction="right" if context and question else "left")  # what is asked keeps its end
-        pairs = [self.tokenizer.post_process(first, second) for second in seconds]
-        inputs = {name: np.zeros((1, len(pairs), max(map(len, pairs))), np.int64) for name in self.input_names}
-        inputs["input_ids"] += self.pad or 0
-        for row, pair in enumerate(pairs):
-            # SentencePiece finds "[SEP]" in a text even when it is told not to.
-            tokens = zip(pair.ids, pair.special_tokens_mask, strict=True)
-            ids = [self.unknown if token in self.markers and not added else token for token, added in tokens]
-            values: dict = {"input_ids": ids, "attention_mask": pair.attention_mask, "token_type_ids": pair.type_ids}
-            for name, array in inputs.items():
-                array[0, row, : len(ids)] = values[name]
-        return inputs
+        first = first[:room] if context and question else first[-room:]  # what is asked keeps its end
+        ids = np.full((1, len(options), len(first) + longest), self.pad or 0, np.int64)
+        mask, types = np.zeros_like(ids), np.zeros_like(ids)
+        opening = self.start + first + self.between
+        for row, second in enumerate(seconds):
+            pair = opening + second + self.end
+            ids[0, row, : len(pair)], mask[0, row, : len(pair)] = pair, 1
+            types[0, row, len(self.start + first) + 1 : len(pair)] = 1
+        inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+        return {name: inputs[name] for name in self.input_names}
 
     def probabilities(self, context: str, question: str, options: Sequence[str]) -> list[float]:
         inputs = self.encode(context, question, options)

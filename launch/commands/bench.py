@@ -23,7 +23,7 @@ def add_to(top: Any) -> None:
     parser = add_command(top, "bench", bench, recipe=True)
     add = parser.add_argument
     for flag, choices, default, note in (
-        ("--parts", list(PARTS), list(PARTS), "all"),
+        ("--parts", list(PARTS), [part for part in PARTS if part != "serve"], "all but serve"),
         ("--layouts", ("separate", "shared"), None, "the recipe's"),
         ("--attention", ("sdpa", "triton"), None, "both on a GPU"),
         ("--backends", BACKENDS, BACKENDS, "scaling measures all"),
@@ -37,6 +37,13 @@ def add_to(top: Any) -> None:
     add("--tokenizer", metavar="NAME", help="a Hub name or a folder, in place of the backbone's tokenizer")
     add("--steps", type=count, metavar="N", help="timed steps in a round; 20 on a GPU and 4 on a CPU by default")
     add("--rounds", type=count, default=BenchOptions.rounds, metavar="N", help="%(default)s by default")
+    add(
+        "--requests",
+        type=count,
+        default=BenchOptions.requests,
+        metavar="N",
+        help="in the memory test of serve",
+    )
     add("--layers", type=count, metavar="N", help="cut the backbone to this many layers")
     add("--processes", dest="max_processes", type=count, metavar="N", help="scale from 1 to N")
     add("--memory", type=size, metavar="SIZE", help="cap each GPU's memory, as at 24GB for an RTX 3090")

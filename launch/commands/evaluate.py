@@ -64,6 +64,12 @@ def _lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:
     yield accuracy_line(scores["accuracy"], scores["majority_accuracy"], scores["count"], scores["tie_count"])
     yield f"95% interval {span(scores['interval'])}"
     yield f"calibration error {scores['calibration_error']:.1%}"
+    if answered := scores.get("answered"):
+        line = f"answered {answered['count']} of {scores['count']} ({answered['coverage']:.1%})"
+        line += f" for a target of {scores['threshold']['target_accuracy']:.1%}"
+        if answered["count"]:
+            line += f": accuracy {answered['accuracy']:.1%}, 95% interval {span(answered['interval'])}"
+        yield line
     if scores["cut_count"]:
         yield f"{scores['cut_count']} cut to the model's length"
     if "scoring" in scores:

@@ -91,6 +91,7 @@ def test_transformers_gives_our_probabilities(model_on, tmp_path, kind):
 def test_an_export_runs_where_mcreason_cannot_be_imported(model_on, tmp_path, kind, form):
     model, file = model_on(kind), write_questions(tmp_path / "questions.jsonl", QUESTIONS)
     command("export", model, tmp_path / "out", "--format", form)
+    assert not any(b"site-packages" in path.read_bytes() for path in (tmp_path / "out").iterdir())
     absent = ["mcreason", *(["torch", "transformers"] if form == "onnx" else [])]
     script = (
         f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); sys.stdin = open({str(file)!r});"

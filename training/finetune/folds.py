@@ -15,6 +15,7 @@ from mcreason.common.files import atomic_write, read_json, write_json
 from mcreason.common.process_group import Group
 from mcreason.data import splits
 from mcreason.inference import scoring
+from mcreason.modeling.config import MANIFEST
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.runs.model_card import CROSS_VALIDATION
 
@@ -56,7 +57,8 @@ def _fold_recipe(recipe: Recipe, number: int, folder: Path) -> Recipe:
 
 def _keep_answers(fold: Path, summary: dict[str, Any]) -> None:
     lines = (fold / "dev_predictions.jsonl").read_text(encoding="utf-8").splitlines()
-    answers = [json.loads(line) for line in lines]
+    temperature = read_json(fold / "model" / MANIFEST)["temperature"]
+    answers = [json.loads(line) | {"temperature": temperature} for line in lines]
     write_json(fold.with_suffix(".json"), {"untrained": summary.get("untrained"), "answers": answers})
 
 
