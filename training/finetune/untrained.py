@@ -16,7 +16,7 @@ from mcreason.training.config.recipe import Recipe
 from mcreason.training.feature_cache import FeatureSet
 from mcreason.training.loop.stepper import Stepper
 from mcreason.training.reader_task import predict
-from mcreason.training.runs.init_from import local_model, model_settings
+from mcreason.training.runs.init_from import is_missing_path, local_model, model_settings
 from mcreason.training.runs.names import UNTRAINED
 from mcreason.training.runs.run_folder import has_progress
 
@@ -46,7 +46,7 @@ def _as_it_was_trained(recipe: Recipe) -> ModelConfig:
     origin = recipe.train.init_from or local_model(model.backbone)
     if not origin:
         return replace(model, layout="separate", evidence_position="first" if model.entailment else "last")
-    earlier = flatten(model_settings(str(origin)))
+    earlier = {} if is_missing_path(str(origin)) else flatten(model_settings(str(origin)))
     layout = earlier.get("model.layout", "separate" if earlier else model.layout)
     return replace(
         model, layout=layout, evidence_position=earlier.get("model.evidence_position", model.evidence_position)
