@@ -13,11 +13,11 @@ from typing import Any
 
 from mcreason.common.files import atomic_write, read_json, write_json
 from mcreason.common.process_group import Group
-from mcreason.data import splits
 from mcreason.inference import scoring
 from mcreason.modeling.config import MANIFEST
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.runs.model_card import CROSS_VALIDATION
+from mcreason.training.runs.seen_record import run_sources
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ FOLDS, PREDICTIONS = "folds", "fold_predictions.jsonl"
 def check_folds(recipe: Recipe) -> None:
     """Refuse a number of folds that the data does not have."""
     if recipe.data.folds and not recipe.data.fold:
-        splits.sources_of(_fold_recipe(recipe, 1, Path(recipe.output)).data)
+        run_sources(_fold_recipe(recipe, 1, Path(recipe.output)))
 
 
 def cross_validate(recipe: Recipe, group: Group, train: Callable[[Recipe], dict[str, Any]]) -> dict[str, Any]:
