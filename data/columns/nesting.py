@@ -30,7 +30,7 @@ def single_rows(row: Row, config: FileConfig, depth: int = 0) -> Iterator[Row]:
         raise BadRow(row.place, error) from error
 
 
-def holds_questions(value: Any, columns: Columns | None = None, depth: int = 0) -> bool:
+def _holds_questions(value: Any, columns: Columns, depth: int = 0) -> bool:
     """Whether this is an object that is a question, or has some inside."""
     if not isinstance(value, dict) or depth > MAX_DEPTH:
         return False
@@ -41,7 +41,7 @@ def holds_questions(value: Any, columns: Columns | None = None, depth: int = 0) 
         return True
     if names.among(keys, names.MAYBE_QUESTION) and names.among(keys, names.MAYBE_OPTIONS):
         return True
-    if columns and any(names.called(keys, name) for name in (*columns.named("question"), *columns.options)):
+    if any(names.called(keys, name) for name in (*columns.named("question"), *columns.options)):
         return True
     return any(_lists_questions(inner, columns, depth + 1) for inner in value.values())
 
@@ -59,8 +59,8 @@ def choose_lists(found: list[str], wanted: str | None) -> list[str]:
     return chosen
 
 
-def _lists_questions(value: Any, columns: Columns | None, depth: int = 0) -> bool:
-    return isinstance(value, list) and bool(value) and holds_questions(value[0], columns, depth)
+def _lists_questions(value: Any, columns: Columns, depth: int = 0) -> bool:
+    return isinstance(value, list) and bool(value) and _holds_questions(value[0], columns, depth)
 
 
 def _children(fields: Fields, columns: Columns, key: str | None, depth: int) -> Iterator[Fields] | None:
@@ -87,7 +87,7 @@ def _children(fields: Fields, columns: Columns, key: str | None, depth: int) -> 
         return _from_lists(fields, lists, columns, key if depth == 0 or len(lists) > 1 else None)
     if isinstance(header := fields.get("columns"), list) and isinstance(fields.get("data"), list):
         return (lower_keys(dict(zip(header, _of_length(cells, header), strict=True))) for cells in fields["data"])
-    if fields and all(holds_questions(value, columns) for value in fields.values()):
+    if fields and all(_holds_questions(value, columns) for value in fields.values()):
         return map(lower_keys, _records({name: fields[name] for name in names.called(fields, key or "*") or fields}))
     return None
 

@@ -1,23 +1,15 @@
 """The JSON Lines that mcreason itself writes, read back with no guessing."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from mcreason.common.errors import DamagedFile
 from mcreason.common.question import Question
 
-
-class _Line(BaseModel, strict=True):
-    id: str
-    context: str
-    question: str
-    options: tuple[str, ...]
-    label: int | None
-    evidence: tuple[str, ...] = ()
-    option_evidence: tuple[tuple[str, ...], ...] = ()
+_QUESTION = TypeAdapter(Question)
 
 
 def read_own(path: Path) -> Iterator[Question]:
@@ -26,9 +18,8 @@ def read_own(path: Path) -> Iterator[Question]:
     try:
         with path.open("rb") as file:
             for number, text in enumerate(file, start=1):  # noqa: B007
-                line = _Line.model_validate_json(text)
-                fields: dict[str, Any] = vars(line) | {"evidence": tuple(filter(str.strip, line.evidence))}
-                yield Question(**fields)
+                question = _QUESTION.validate_json(text, strict=True)
+                yield replace(question, evidence=tuple(filter(str.strip, question.evidence)))
     except ValidationError as error:
         problem = error.errors()[0]
         cause = ": ".join(map(str, [*problem["loc"][:1], problem["msg"]]))
