@@ -3,13 +3,15 @@
 import json
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from serving import request
 
 from mcreason.data.datasets import logic
 from mcreason.data.datasets.catalog import DATA_SETS
-from support import MCREASON, ROOT, command, shell
+from support import MCREASON, ROOT, background, command, free_port, shell, wait_until
 
 README = (ROOT / "README.md").read_text()
 SETUP = ("make test", "pip install", "source ")
@@ -28,6 +30,21 @@ def commands():
     lines = [line for block, inline in found for line in (block + inline).splitlines() if line.strip()]
     lines = [re.sub("^make (?=quickstart)", "mcreason train ", line) for line in lines if not line.startswith(SETUP)]
     return [shlex.split(line, comments=True) for line in lines]
+
+
+def run(name, *words):
+    """Return what the command prints. A server runs until it is healthy, on a port of the test's own."""
+    if name != "serve":
+        return shell(*MCREASON, name, *words).stdout if "--processes" in words else command(name, *words)
+    port = free_port()
+
+    def is_healthy():
+        with suppress(ConnectionError):
+            return request(int(port), "/health")[0] == 200
+
+    with background([*MCREASON, name, *words, "--port", port], "serve.log") as server:
+        wait_until(is_healthy, server, pause=0.2)
+    return Path("serve.log").read_text()
 
 
 @pytest.fixture
@@ -62,8 +79,7 @@ def test_the_examples_run(backbone, cegi_job, downloads, in_process, tmp_path, m
             words.append("train.max_steps=2")
         if words[:1] == ["quickstart-cegi"]:
             words += [*generators, "data.train_limit=8", "data.dev_limit=4"]
-        words = [name, *words, *SHORTER.get(name, "").split()]
-        printed[name] = shell(*MCREASON, *words).stdout if "--processes" in words else command(*words)
+        printed[name] = run(name, *words, *SHORTER.get(name, "").split())
 
     assert "2 labelled" in printed["data"] and "2 questions" in printed["evaluate"]
     assert "Recommended" in printed["plan"] and printed["search"].startswith("16 trials")

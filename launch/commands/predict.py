@@ -29,7 +29,7 @@ def predict(options: Namespace, results: TextIO) -> None:
     job = answer_job(options.models, options, labelled=False)
     from mcreason.data.outputs import check_output, write_output
 
-    inputs = [*job.inputs, *filter(None, [options.examples, vars(options).get("held_out")])]
+    inputs = [*job.inputs, *filter(None, [options.examples, options.held_out])]
     if to_file := output and str(output) not in STANDARD_OUTPUT:
         check_output(output, inputs)  # on every process, and before torch loads
     writing = write_output(output, inputs) if to_file and processes.is_main() else nullcontext(results)

@@ -68,7 +68,7 @@ def test_a_file_is_never_written_over_an_input(name, trained, backbone, bank, tm
     before, of_the_run = contents(tmp_path / "bank", run), [run / "run.json", *sorted((run / "model").iterdir())]
     for _ in range(TRIES):
         words, victim = [spelt(run, rng), as_input(bank, rng)], bank
-        match rng.choice(["file", "file", "labels", "model", "stdin", *["examples"] * (name == "predict")]):
+        match rng.choice(["file", "file", "labels", "model", "stdin", *["examples", "held out"] * (name == "predict")]):
             case "labels":
                 words[1], victim = spelt(bank.parent, rng), labels
             case "model":
@@ -78,6 +78,8 @@ def test_a_file_is_never_written_over_an_input(name, trained, backbone, bank, tm
                 monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(bank.read_bytes())))
             case "examples":
                 words = [backbone("gpt2"), "logic:test", "--examples", words[1]]
+            case "held out":
+                words = [run, "logic:test", "--target-accuracy", 0.5, "--held-out", words[1]]
         form = ["--format", "jsonl"] if name == "predict" else []
         with pytest.raises(UserError, match="would overwrite an input"):
             command(name, *words, "--output", spelt(victim, rng), *form)
