@@ -16,12 +16,10 @@ from mcreason.common.process_group import Group
 from mcreason.inference import scoring
 from mcreason.modeling.config import MANIFEST
 from mcreason.training.config.recipe import Recipe
-from mcreason.training.runs.model_card import CROSS_VALIDATION
+from mcreason.training.runs.names import CROSS_VALIDATION, DEV_PREDICTIONS, FOLD_PREDICTIONS, FOLDS, MODEL
 from mcreason.training.runs.seen_record import run_sources
 
 log = logging.getLogger(__name__)
-
-FOLDS, PREDICTIONS = "folds", "fold_predictions.jsonl"
 
 
 def check_folds(recipe: Recipe) -> None:
@@ -56,8 +54,8 @@ def _fold_recipe(recipe: Recipe, number: int, folder: Path) -> Recipe:
 
 
 def _keep_answers(fold: Path, summary: dict[str, Any]) -> None:
-    lines = (fold / "dev_predictions.jsonl").read_text(encoding="utf-8").splitlines()
-    temperature = read_json(fold / "model" / MANIFEST)["temperature"]
+    lines = (fold / DEV_PREDICTIONS).read_text(encoding="utf-8").splitlines()
+    temperature = read_json(fold / MODEL / MANIFEST)["temperature"]
     answers = [json.loads(line) | {"temperature": temperature} for line in lines]
     write_json(fold.with_suffix(".json"), {"untrained": summary.get("untrained"), "answers": answers})
 
@@ -86,7 +84,7 @@ def _pooled(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _write(folder: Path, results: Sequence[dict[str, Any]], estimate: dict[str, Any]) -> None:
-    with atomic_write(folder / PREDICTIONS) as aside, aside.open("w", encoding="utf-8") as file:
+    with atomic_write(folder / FOLD_PREDICTIONS) as aside, aside.open("w", encoding="utf-8") as file:
         for number, result in enumerate(results, 1):
             for answer in result["answers"]:
                 print(json.dumps({**answer, "fold": number}), file=file)

@@ -90,6 +90,12 @@ def credits_in_card(card: Path) -> list[list[str]]:
     return [[re.sub(r"\\(.)", r"\1", cell.strip()) for cell in row] for row in rows[2:] if len(row) == 4]
 
 
+def predates_judge(study: Path, identity: str, judge: str) -> bool:
+    """Whether a study's run was begun by a release that had no judge, and has had no other since."""
+    paths = study.glob(f"runs/*-{identity}/{RECORD}")
+    return any(read_json(path).get("settings", {}).get("evidence.textual.judge", judge) == judge for path in paths)
+
+
 def upgrade_search_terms(terms: Mapping[str, str]) -> dict[str, str]:
     """`terms` are what a search recorded of its space and its sampler."""
     names = {f"the space of {old}": f"the space of {new}" for old, new in RENAMED.items()}

@@ -14,7 +14,7 @@ from mcreason.training.experiments.jobs import SHARED_EVIDENCE, remove
 from mcreason.training.experiments.search.best_recipe import write_best
 from mcreason.training.experiments.search.space import settings_of
 from mcreason.training.runs.metrics_log import read_metrics
-from mcreason.training.runs.names import BEST_RECIPE, CHECKPOINTS, MODEL, SUMMARY, TRIALS
+from mcreason.training.runs.names import BEST_RECIPE, CHECKPOINTS, MODEL, START, SUMMARY, TRIALS
 
 CONFIRMATION = "confirmation"
 """The attribute of Optuna's study."""
@@ -86,7 +86,7 @@ def update(folder: Path, study: optuna.Study, recipe_of: Callable[[Mapping[str, 
         if trial.state.is_finished():
             place = trial_folder(folder, trial.number)
             leftovers = [path.name for pattern in (".*.partial", ".*.old") for path in place.glob(pattern)]
-            remove(place, CHECKPOINTS, *leftovers, *([] if trial is leader else [MODEL]))
+            remove(place, CHECKPOINTS, START, *leftovers, *([] if trial is leader else [MODEL]))
             _show_in_tensorboard(folder / "tensorboard" / place.name, trial)
 
 

@@ -23,7 +23,7 @@ from mcreason.training.experiments.search.space import settings_of
 from mcreason.training.experiments.selection_bias import expected_accuracy, tied_with
 from mcreason.training.experiments.significance import Difference, judge, verdict
 from mcreason.training.runs.answers import read_credits, read_evaluations
-from mcreason.training.runs.names import BEST_RECIPE
+from mcreason.training.runs.names import BEST_RECIPE, MODEL
 from mcreason.training.runs.run_settings import as_typed, show
 
 FORMAT_VERSION = 1
@@ -43,7 +43,7 @@ def summarize(folder: Path, study: optuna.Study) -> dict[str, Any]:
         **{"expected_accuracy": None, "interval": None, "tied_trials": []},
         **{"majority_accuracy": majority, "count": count, "confirmation": confirmation},
         **{"chosen_trial": chosen.number, "params": settings_of(chosen.params)},
-        **{"recipe": str(folder / BEST_RECIPE), "model": str(run / "model")},
+        **{"recipe": str(folder / BEST_RECIPE), "model": str(run / MODEL)},
         **{"seen_count": overlap_count(best_run, "dev"), "unseen": None},
         "why_no_importance": records.why_no_importance(trials),
         "trials": [records.describe(folder, trial) for trial in trials],

@@ -1,15 +1,12 @@
 """From a study's runs to their jobs."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from mcreason.common.files import read_json
 from mcreason.training.config.loading import flatten, to_tree
 from mcreason.training.experiments.inputs import Inputs
 from mcreason.training.experiments.jobs import SHARED_EVIDENCE, Job, data_digests
 from mcreason.training.experiments.study.design import StudyRun, slug
-from mcreason.training.runs.migrations import defaults_of
-from mcreason.training.runs.names import RECORD
+from mcreason.training.runs.migrations import defaults_of, predates_judge
 from mcreason.training.runs.run_folder import MAY_CHANGE, identity
 
 JUDGE = "evidence.textual.judge"
@@ -34,7 +31,7 @@ def jobs_of(runs: Sequence[StudyRun], only: str | None, inputs: Inputs) -> list[
         if (
             settings[JUDGE]
             and "textual" in recipe.evidence.sources
-            and not _predates_judge(folder, key, settings[JUDGE])
+            and not predates_judge(folder, key, settings[JUDGE])
         ):
             key = identity(settings | known[data], only, *hardware, settings[JUDGE])  # its figure is in the table
         if key not in named:
@@ -46,9 +43,3 @@ def jobs_of(runs: Sequence[StudyRun], only: str | None, inputs: Inputs) -> list[
             inputs.expect(named[key], recipe, known[data])
         jobs.append(named[key])
     return jobs
-
-
-def _predates_judge(folder: Path, key: str, judge: str) -> bool:
-    """Whether this run was begun by a release that had no judge, and has had no other since."""
-    paths = folder.glob(f"runs/*-{key}/{RECORD}")
-    return any(read_json(path).get("settings", {}).get(JUDGE, judge) == judge for path in paths)
