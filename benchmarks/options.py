@@ -12,6 +12,7 @@ PARTS = {
     "operations": "operations:operations",
     "graph": "graph_layer:graph",
     "generation": "generation:generation",
+    "search": "search:search",
     "serve": "serving:serve",
 }
 """Each part's `module:function` in this package. The function takes a `Bench`, and yields (figures for `bench.json`,
@@ -29,6 +30,7 @@ class BenchOptions:
     steps: int | None = None
     rounds: int = 5
     requests: int = 10_000
+    trials: int = 8
     layers: int | None = None
     max_processes: int | None = None
     backends: Sequence[str] = ("ddp", "zero2", "zero2-offload")

@@ -23,7 +23,12 @@ def add_to(top: Any) -> None:
     parser = add_command(top, "bench", bench, recipe=True)
     add = parser.add_argument
     for flag, choices, default, note in (
-        ("--parts", list(PARTS), [part for part in PARTS if part != "serve"], "all but serve"),
+        (
+            "--parts",
+            list(PARTS),
+            [part for part in PARTS if part not in ("search", "serve")],
+            "all but search and serve",
+        ),
         ("--layouts", ("separate", "shared"), None, "the recipe's"),
         ("--attention", ("sdpa", "triton"), None, "both on a GPU"),
         ("--backends", BACKENDS, BACKENDS, "scaling measures all"),
@@ -44,6 +49,7 @@ def add_to(top: Any) -> None:
         metavar="N",
         help="in the memory test of serve",
     )
+    add("--trials", type=count, default=BenchOptions.trials, metavar="N", help="of a search; %(default)s by default")
     add("--layers", type=count, metavar="N", help="cut the backbone to this many layers")
     add("--processes", dest="max_processes", type=count, metavar="N", help="scale from 1 to N")
     add("--memory", type=size, metavar="SIZE", help="cap each GPU's memory, as at 24GB for an RTX 3090")
