@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from mcreason.common.hub import split_revision
 from mcreason.modeling.config import MANIFEST
 
 CARD = "README.md"
@@ -20,7 +21,7 @@ def lineage(name: str) -> dict[str, object]:
     A folder's own name means nothing on the Hub, so one of our saved models passes on its base.
     """
     metadata, folder = _metadata(read_card(name)), Path(name).expanduser()
-    base: object = name.partition("@")[0]
+    base: object = split_revision(name)[0]
     if snapshot := _HUB_SNAPSHOT.search(str(folder)):
         base = snapshot[1].replace("--", "/")
     elif folder.exists():
@@ -42,9 +43,9 @@ def read_card(name: str) -> str:
 def _download_card(name: str) -> Path | None:
     from huggingface_hub import hf_hub_download
 
-    repository, _, revision = name.partition("@")
+    repository, revision = split_revision(name)
     with suppress(Exception):  # its errors share no narrower class, and none is worth a run
-        return Path(hf_hub_download(repository, CARD, revision=revision or None))
+        return Path(hf_hub_download(repository, CARD, revision=revision))
     return None
 
 

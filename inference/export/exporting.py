@@ -13,6 +13,7 @@ from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write
 from mcreason.common.process_group import Group
 from mcreason.common.question import Question
+from mcreason.inference import saved
 from mcreason.inference.answering import Answer, ReaderAnswerer
 from mcreason.inference.export import standalone
 from mcreason.inference.export.card import write_card
@@ -38,14 +39,20 @@ class Exported(NamedTuple):
 
 def export(model: FoundModel, folder: Path, form: str) -> Exported:
     """`form` is `transformers` or `onnx`. The folder appears only once its answers agree with the model's."""
+    head = saved.read_manifest(Path(model.location))["model"].get("head", "") if model.kind == "saved" else ""
+    if ":" in head:
+        raise _refusal(model, form, f"its head is {head}", {"evidence.sources": "[]"})  # without running its code
     answerer = model.open(Group()) if model.kind != "causal" else None
     if not isinstance(answerer, ReaderAnswerer):
-        raise _refusal(model, form, "it is a language model with no head", {"model.backbone": _ENCODER})
+        raise _refusal(
+            model, form, f"it has no head of ours, and answers by {model.scoring}", {"model.backbone": _ENCODER}
+        )
     reader = answerer.reader
     scorer = scorer_of(reader, {name: each.cpu() for name, each in reader.named_parameters()}, answerer.temperature)
     _check_expressible(model, form, answerer, scorer)
     assert scorer
-    expected = [answer for answer in answerer.answer(_probes(reader)) if set(answer.cut) <= {"passage"}]
+    probes = _probes(reader)
+    expected = [answer for answer in map(Answer, probes, *answerer.score(probes)) if set(answer.cut) <= {"passage"}]
     reader.cpu()
     with atomic_write(folder) as aside:
         aside.mkdir()

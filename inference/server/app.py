@@ -4,7 +4,7 @@ import asyncio
 import logging
 import traceback
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -51,10 +51,17 @@ def create_app(answer: AnswerBatch, config: ServerConfig) -> FastAPI:
     app.add_middleware(CountRequests, metrics=metrics)
     secured = [Depends(HTTPBearer())] if config.token else []  # for the OpenAPI page: `Gate` checks the token
 
+    async def check_count(request: Request) -> None:
+        """As a dependency it runs before any question is validated. FastAPI has parsed the body, or will refuse it."""
+        with suppress(ValueError, TypeError, KeyError, RecursionError):
+            questions = (await request.json())["questions"]
+            if isinstance(questions, list) and len(questions) > config.max_questions:
+                raise HTTPException(413, f"{len(questions)} questions are over the limit of {config.max_questions}")
+
     @app.post(
         "/predict",
         response_model=PredictResponse,
-        dependencies=secured,
+        dependencies=[*secured, Depends(check_count)],
         responses={
             413: {"description": f"Over {config.max_body:,} bytes, or over {config.max_questions} questions"},
             503: {"description": "The queue is full"},
@@ -62,8 +69,6 @@ def create_app(answer: AnswerBatch, config: ServerConfig) -> FastAPI:
     )
     async def predict(body: PredictRequest) -> Response:
         """Answer multiple-choice questions, in their order."""
-        if len(body.questions) > config.max_questions:
-            raise HTTPException(413, f"{len(body.questions)} questions are over the limit of {config.max_questions}")
         questions = [each.to_question(number) for number, each in enumerate(body.questions, 1)]
         try:
             return JSONResponse({"answers": await asyncio.wrap_future(batcher.submit(questions))})

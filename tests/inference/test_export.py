@@ -121,6 +121,13 @@ def test_what_a_format_cannot_express_is_refused(model_on, tmp_path, kind, setti
     assert not (tmp_path / "out").exists()
 
 
+def test_an_outside_head_is_refused_without_being_imported(model_on, tmp_path):
+    manifest = model_on("bert") / "mcreason.json"
+    manifest.write_text(manifest.read_text().replace('"plain"', '"not_installed:Head"'))
+    with pytest.raises(UserError, match="(?s)its head is not_installed:Head.*model.head=plain"):
+        command("export", manifest.parent, tmp_path / "out")
+
+
 def test_the_refusals_command_trains_a_model_that_is_exported_with_its_card(trained, tmp_path):
     run = shutil.copytree(trained("dagatn"), tmp_path / "my run")
     with pytest.raises(UserError, match="its head is dagatn") as refusal:

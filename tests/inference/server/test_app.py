@@ -129,6 +129,7 @@ def test_what_data_show_prints_is_taken(port):
 
 def test_too_much_gets_413(port):
     assert ask(port, *"abcd")[0] == 200 and ask(port, *"abcde")[0] == 413
+    assert request(port, "/predict", {"questions": [{}] * 5})[0] == 413  # before any is validated
     assert request(port, "/predict", b"", {"Content-Length": "2000001"})[0] == 413  # before any of it is sent
     assert request(port, "/predict", iter([b" " * 100_000] * 21))[0] == 413
 
