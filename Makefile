@@ -7,7 +7,7 @@ JOBS ?= 2
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n $(JOBS)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: quickstart quickstart-cegi install scatter test test-slow test-gpu lint
+.PHONY: quickstart quickstart-cegi install scatter test test-slow test-lowest test-gpu lint
 
 quickstart quickstart-cegi: install
 	$(BIN)/mcreason train $@
@@ -31,6 +31,13 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m slow
+
+# The second install adds the development tools, and keeps the versions of the first wherever they allow it.
+test-lowest: install
+	$(BIN)/uv venv --clear .venv-lowest
+	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct --editable '.[onnx,postgres]'
+	$(BIN)/uv pip install --python .venv-lowest --editable '.[dev]'
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -n $(JOBS) -m "not slow"
 
 # It installs nothing, as a GPU node may have no network. It uses .venv if that is there, and else $(PYTHON).
 test-gpu:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from mcreason.common.question import Question
     from mcreason.modeling.heads.base import Head
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Head", "Model", "Prediction", "Question", "Run", "UserError", "__version__", "load", "read", "train"]
 
 _HOMES = {
