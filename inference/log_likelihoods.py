@@ -4,19 +4,20 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForCausalLM
 
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 from mcreason.inference import batching
-from mcreason.inference.prefix_tree import PrefixTree, Request, build_trees, padded
+from mcreason.inference.prefix_tree import PrefixTree, Request, build_trees
+from mcreason.modeling.backbones.family import mask_bias
 from mcreason.modeling.backbones.pretrained import load_model
 from mcreason.modeling.kernels.linear import linear, onednn_is_faster
 
@@ -44,7 +45,7 @@ class LanguageModel:
     def __init__(self, name: str, group: Group, precision: str = "auto") -> None:
         self.group, self.dtype = group, batching.answering_dtype(precision, group.device)
         with batching.fitting(f"the weights of {name}", group.device):
-            model, report = load_model(AutoModelForCausalLM, name, dtype=self.dtype, output_loading_info=True)
+            model, report = load_model(AutoModelForCausalLM, name, dtype=self.dtype)
             if missing := sorted(report["missing_keys"]):
                 raise UserError(f"{name} is no whole language model: it lacks the weight {missing[0]}")
             self.model = model.to(group.device).eval()
@@ -94,19 +95,20 @@ class LanguageModel:
 
     def _score_trees(self, trees: list[PrefixTree]) -> Tensor:
         """Each target's log-probability, [T]. The output layer sees only the nodes that predict one."""
-        tensor = partial(torch.tensor, device=self.group.device)
-        ends = tensor(padded([tree.ends for tree in trees]))
+        ends = self._padded([tree.ends for tree in trees])
         nodes = torch.arange(ends.shape[1], device=ends.device)
         ends = torch.maximum(ends, nodes + 1)  # padding sees itself
-        hidden_from = (nodes[:, None] < nodes) | (nodes[:, None] >= ends[:, None, :])  # [R, L, L]
-        mask = torch.zeros_like(hidden_from, dtype=self.dtype).masked_fill_(hidden_from, torch.finfo(self.dtype).min)
+        visible = (nodes[:, None] >= nodes) & (nodes[:, None] < ends[:, None, :])  # [R, L, L]
         hidden = self.model.base_model(
-            input_ids=tensor(padded([tree.tokens for tree in trees])),
-            position_ids=tensor(padded([tree.positions for tree in trees])),
-            attention_mask=mask[:, None],
+            input_ids=self._padded([tree.tokens for tree in trees]),
+            position_ids=self._padded([tree.positions for tree in trees]),
+            attention_mask=mask_bias(visible, self.model),
             use_cache=False,
         ).last_hidden_state
         return self._score_targets(trees, hidden, 0, self._logits)
+
+    def _padded(self, rows: list[list[int]]) -> Tensor:
+        return pad_sequence(list(map(torch.tensor, rows)), batch_first=True).to(self.group.device)
 
     def _logits(self, hidden: Tensor) -> Tensor:
         logits = self.model.get_output_embeddings()(hidden)
@@ -114,8 +116,8 @@ class LanguageModel:
         return cap * torch.tanh(logits / cap) if cap else logits
 
     def _score_chains(self, chains: list[PrefixTree]) -> Tensor:
-        """The same by the model's own forward pass, for trees of one request. Padding on the right needs no mask."""
-        tokens = torch.tensor(padded([chain.tokens for chain in chains]), device=self.group.device)
+        """`_score_trees` for trees of one request, by the model's own forward pass. Right padding needs no mask."""
+        tokens = self._padded([chain.tokens for chain in chains])
         options: dict[str, Any] = {"use_cache": False}
         if "logits_to_keep" in inspect.signature(self.model.forward).parameters:
             options["logits_to_keep"] = tokens.shape[1] - min(chain.targets[0].node for chain in chains)

@@ -1,6 +1,5 @@
 """Token sequences merged where they start alike, so that a causal model computes each shared prefix once."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -77,8 +76,3 @@ def build_trees(requests: dict[int, Request], max_nodes: int, break_even: int) -
             trees.append(PrefixTree())
         trees[-1].add(index, request)
     return trees
-
-
-def padded(rows: Sequence[Sequence[int]], fill: int = 0) -> list[list[int]]:
-    width = max(map(len, rows))
-    return [[*row, *[fill] * (width - len(row))] for row in rows]

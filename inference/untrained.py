@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-from transformers import AutoConfig, AutoTokenizer
 
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
@@ -13,7 +12,7 @@ from mcreason.inference.log_likelihoods import LanguageModel
 from mcreason.inference.prompts import BY_ENTAILMENT, Prompted, Prompter, Prompting
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.backbones.families import family_of
-from mcreason.modeling.backbones.pretrained import BUILDING, loading
+from mcreason.modeling.backbones.pretrained import BUILDING, load_config, load_tokenizer
 from mcreason.modeling.backbones.skeleton import for_answering
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.evidence.evidence_sources import given
@@ -23,13 +22,12 @@ NLI_LENGTH = 512
 
 
 class EntailmentAnswerer(ReaderAnswerer):
-    """It gives what training with `model.entailment=true` starts from."""
+    """An NLI classifier as it is: the model that training with `model.entailment=true` starts from."""
 
     scoring = BY_ENTAILMENT
 
     def __init__(self, name: str, group: Group, precision: str) -> None:
-        with loading(name):
-            architecture = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        architecture = load_config(name)
         length = min(NLI_LENGTH, family_of(architecture).max_length(architecture) or NLI_LENGTH)
         config = ModelConfig(name, head="plain", entailment=True, evidence_position="first", max_length=length)
         backbone = Backbone.open(config)
@@ -42,10 +40,7 @@ class EntailmentAnswerer(ReaderAnswerer):
 
 class LikelihoodAnswerer(BaseAnswerer):
     def __init__(self, name: str, group: Group, precision: str, prompting: Prompting) -> None:
-        with loading(name):
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise UserError(f"{name} has no tokenizer files")
+        tokenizer = load_tokenizer(name)
         if prompting.chat and not tokenizer.chat_template:
             raise UserError(f"{name} has no chat template: ask it without --chat")
         self.group, self.sources, self.scoring = group, {"given": given}, prompting.describe()

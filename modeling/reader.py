@@ -16,7 +16,7 @@ from mcreason.modeling.backbones import adapters
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.backbones.encoder import Encoder
 from mcreason.modeling.config import MANIFEST, ModelConfig
-from mcreason.modeling.heads.base import Head, Tap
+from mcreason.modeling.heads.base import Head
 from mcreason.modeling.heads.entailment import Entailment, Gate
 from mcreason.modeling.heads.plain import EntailmentHead, PlainHead
 from mcreason.modeling.heads.registry import head_class
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 class Reader(nn.Module):
     num_correct: Tensor
-    """In the last batch that was trained on. It stays on the device."""
+    """The right answers in the last batch that was trained on. The count stays on the device."""
 
     def __init__(
         self,
@@ -68,7 +68,6 @@ class Reader(nn.Module):
                 f"the head {config.head} has the buffer {min(unsaved)}, and only parameters are saved. Register a "
                 "constant with persistent=False, and use LayerNorm in place of BatchNorm."
             )
-        self.scored = Tap()
         self.attention: Verdict | None = None
         self.may_hold_merged_lora = bool(config.lora.rank) and Path(config.backbone, MANIFEST).is_file()
 
@@ -119,7 +118,7 @@ class Reader(nn.Module):
         scores = self.head(tokens, batch)
         if self.entailment:
             scores = self.head.get_submodule("entailment_gate")(self.entailment(tokens, batch), scores, batch)
-        return self.scored(scores)
+        return scores
 
     def forward(self, batch: Batch) -> Tensor:
         """Each question's loss, [Q]."""
@@ -144,7 +143,7 @@ class Reader(nn.Module):
         return [row[: len(question["input_ids"])] for row, question in zip(rows, questions, strict=True)]
 
     def describe(self) -> dict[str, Any]:
-        """For a run's summary."""
+        """Return what a run's summary says of the reader."""
         return {
             "encoder": "fast" if self.encoder.fast else "stock",
             "layout": self.config.layout,

@@ -68,8 +68,6 @@ class Backbone:
 
     def _check_tokenizer(self, name: str) -> None:
         tokenizer, rows = self.tokenizer, getattr(self.architecture, "vocab_size", None)
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise UserError(f"model.backbone: {name} has no tokenizer files")
         template = self.family.template(tokenizer, as_pair=False) if tokenizer.is_fast else None
         if not template or not rows:
             raise UserError(
@@ -133,9 +131,7 @@ class Backbone:
         return Built(model, pooler, classifier)
 
     def _load(self, kind: Any, name: str, optional: str | tuple[()] = (), **options: Any) -> Any:
-        model, report = load_model(
-            kind, name, config=self.architecture, dtype=torch.float32, output_loading_info=True, **options
-        )
+        model, report = load_model(kind, name, config=self.architecture, dtype=torch.float32, **options)
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith(optional)):
             raise UserError(
                 f"model.backbone: {name} lacks {len(missing)} weights that its config.json calls for, "

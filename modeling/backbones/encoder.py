@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from mcreason.common.errors import UserError
 from mcreason.modeling.backbones import packed
@@ -13,7 +12,7 @@ from mcreason.modeling.backbones.family import Family, PackedFamily
 from mcreason.modeling.inputs.batch import Batch
 from mcreason.modeling.inputs.features import Segment
 from mcreason.modeling.inputs.sharing import Packing
-from mcreason.modeling.kernels.sequences import PackedSequences
+from mcreason.modeling.kernels.sequences import PackedSequences, Padding
 
 log = logging.getLogger(__name__)
 
@@ -91,21 +90,14 @@ class Encoder(nn.Module):
         assert packing.positions is not None and packing.owners is not None
         lengths, device = packing.lengths, inputs["input_ids"].device
         self.check_shared_length(max(lengths))
-
-        def padded(values: Tensor, fill: int = 0) -> Tensor:
-            return pad_sequence(list(values.split(lengths)), batch_first=True, padding_value=fill)
-
-        places = padded(torch.arange(sum(lengths)), -1)
-        real = (places >= 0).flatten().nonzero()[:, 0].to(device, non_blocking=True)
-        places, positions, owners = (
-            each.to(device, non_blocking=True)
-            for each in (places.clamp(min=0), padded(packing.positions), padded(packing.owners, -1))
-        )
+        padding = Padding(lengths, max(lengths), device)
+        positions = padding.pad(packing.positions.to(device, non_blocking=True))
+        owners = padding.pad(packing.owners.to(device, non_blocking=True) + 1) - 1
         seeing, seen = owners[:, :, None], owners[:, None]
         # Padding has the owner -1, and sees padding alone.
         visible = (seeing == seen) | (torch.minimum(seeing, seen) == 0)
-        hidden = self.family.run_shared(self.model, {k: v[places] for k, v in inputs.items()}, positions, visible)
-        return hidden.flatten(0, 1).index_select(0, real)
+        padded = {name: padding.pad(ids) for name, ids in inputs.items()}
+        return padding.pack(self.family.run_shared(self.model, padded, positions, visible))
 
 
 def _token_types(segments: Tensor) -> Tensor:

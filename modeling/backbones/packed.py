@@ -29,10 +29,6 @@ def encode(
     `attention` names a backend. With `checkpointing`, backward recomputes each layer. With `rows`, the result
     has only those tokens, and the last layer's feed-forward network runs for no others.
     """
-    if reason := family.unsupported(model.config):
-        raise ValueError(f"The fast encoder cannot run this model: {reason}.")
-    if input_ids.shape != (packing.tokens,):
-        raise ValueError(f"Expected {packing.tokens} packed ids, not a tensor of shape {tuple(input_ids.shape)}.")
     distances = family.distances(model, packing.width)
     embedded = _embed(model, family, input_ids, token_types, packing)
     if attention == "triton":

@@ -59,7 +59,7 @@ def resolve_commit(name: str) -> str:
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """For every `from_pretrained` of a model, a config or a tokenizer."""
+    """Wrap a `from_pretrained` call: one thread loads at a time, and a failure becomes a `UserError`."""
     # For .bin weights, each process would otherwise start a thread that fetches a converted copy.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     try:
@@ -100,11 +100,15 @@ def load_tokenizer(name: str, **options: Any) -> Any:
     load = partial(AutoTokenizer.from_pretrained, repository, revision=revision, trust_remote_code=False, **options)
     with loading(name):
         changed = {path.name: path.lstat().st_ctime_ns for path in Path(repository).glob("*")}
-        return preloaded("tokenizer", (repository, revision, options, changed), load)
+        tokenizer = preloaded("tokenizer", (repository, revision, options, changed), load)
+    # Where its files are missing, transformers makes a tokenizer of special tokens alone.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise UserError(f"{name} has no tokenizer files")
+    return tokenizer
 
 
-def load_model(kind: Any, name: str, **options: Any) -> Any:
-    """`kind.from_pretrained`, for an Auto class. With `output_loading_info=True` it gives that report too."""
+def load_model(kind: Any, name: str, **options: Any) -> tuple[Any, dict[str, Any]]:
+    """Return (model, loading report) from `kind.from_pretrained`, for an Auto class."""
     repository, revision = _source(name)
     with loading(name):
         model, report = kind.from_pretrained(
@@ -113,14 +117,15 @@ def load_model(kind: Any, name: str, **options: Any) -> Any:
             trust_remote_code=False,
             use_kernels=False,  # on a GPU, `train()` would download native code from the Hub and run it
             ignore_mismatched_sizes=True,  # so that the report names them
-            **{**options, "output_loading_info": True},
+            output_loading_info=True,
+            **options,
         )
     for key, stored, expected in sorted(report["mismatched_keys"])[:1]:
         raise UserError(
             f"the config.json of {name} contradicts its weights: {key} is {list(stored)} in the weights, "
             f"and {list(expected)} by the config"
         )
-    return (model, report) if options.get("output_loading_info") else model
+    return model, report
 
 
 def find_file(name: str, file: str) -> Path | None:

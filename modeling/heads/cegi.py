@@ -111,13 +111,13 @@ def squash(vectors: Tensor) -> Tensor:
     return vectors * length / (1 + length.square())
 
 
-def route(votes: Tensor, option_mask: Tensor, iterations: int, tap: Tap | None = None) -> Tensor:
+def route(votes: Tensor, option_mask: Tensor, iterations: int, tap: Tap) -> Tensor:
     """Votes [Q, options, columns, C] to capsules [Q, options, C]. A question's options compete for each column."""
     # With even couplings this makes s_j the mean vote. Their sum would saturate the squash.
     scale = option_mask.sum(1)[:, None, None] / votes.shape[2]
     logits = torch.zeros_like(votes[..., 0]).masked_fill(~option_mask[..., None], -torch.inf)
     for _ in range(iterations):
-        couplings = tap(logits.softmax(1)) if tap else logits.softmax(1)
+        couplings = tap(logits.softmax(1))
         capsules = squash(scale * (couplings[..., None] * votes).sum(2))
         logits = logits + (votes * capsules[:, :, None]).sum(-1)
     return capsules

@@ -1,6 +1,6 @@
 """Self-attention over packed tokens: named backends behind one signature."""
 
-from typing import Protocol
+from collections.abc import Callable
 
 from torch import Tensor
 
@@ -9,30 +9,13 @@ from mcreason.modeling.kernels.relative import Positions
 from mcreason.modeling.kernels.sdpa_attention import sdpa_attention
 from mcreason.modeling.kernels.sequences import PackedSequences
 
-BACKENDS = ("cpu", "sdpa", "triton")
-
-
-class Attention(Protocol):
-    def __call__(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        positions: Positions | None,
-        packing: PackedSequences,
-        scale: float,
-        p: float,
-    ) -> Tensor:
-        """[T, A, D] to [T, A, D]. Scores are multiplied by `scale`, and weights dropped with probability `p`."""
+Attention = Callable[[Tensor, Tensor, Tensor, Positions | None, PackedSequences, float, float], Tensor]
+"""(query, key, value, positions, packing, scale of the scores, dropout rate) to the context. Tensors are [T, A, D]."""
 
 
 def attention_backend(name: str) -> Attention:
-    if name == "cpu":
-        return cpu_attention
-    if name == "sdpa":
-        return sdpa_attention
     if name == "triton":
         from mcreason.modeling.kernels.fused.self_attention import triton_attention
 
         return triton_attention
-    raise ValueError(f"The attention backends are {', '.join(BACKENDS)}, not {name}.")
+    return {"cpu": cpu_attention, "sdpa": sdpa_attention}[name]

@@ -4,7 +4,6 @@ The score of query i for key j is q_i . k_j + q_i . K[i - j] + k_j . Q[i - j], w
 embedding of the distance i - j.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -21,15 +20,11 @@ class Distances:
         rows = (distance + len(table) // 2).clamp(0, len(table) - 1)
         first, last = int(rows[0]), int(rows[-1])
         self.embeddings = table[first : last + 1]  # [R, H]
-        self._rows = torch.stack([rows.flip(0)[:-1], rows[:-1]]) - first
-
-    @cached_property
-    def rows(self) -> Tensor:
+        self.rows = (torch.stack([rows.flip(0)[:-1], rows[:-1]]) - first).to(table.device, non_blocking=True)
         """[2, 2N]: the embedding's row for K at distances N down to 1 - N, and for Q at -N up to N - 1.
 
         So in either term, a token at position p finds its partner at position m in column N + m - p.
         """
-        return self._rows.to(self.embeddings.device, non_blocking=True)
 
 
 class Positions(NamedTuple):

@@ -2,12 +2,13 @@
 
 import json
 import logging
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from mcreason.common.checksums import checksummed_write, is_intact
 from mcreason.common.errors import UserError
@@ -37,13 +38,6 @@ RECITING = 0.1
 """Warn if evidence favours the right option by this much more on train than on dev."""
 
 Training = TextualTraining | FactualTraining | RetrievedTraining
-
-
-def write_evidenced(questions: Iterable[evidence_sources.WithEvidence], file: TextIO | None) -> None:
-    """JSON Lines that `evidence.sources=[given]` reads back. Every process draws the questions, and one has a file."""
-    for evidenced in questions:
-        if file:
-            print(json.dumps(evidenced.to_json()), file=file)
 
 
 def _check_given(data: Mapping[str, Source]) -> None:
@@ -144,9 +138,9 @@ class EvidencePipeline:
                 evidenced = evidence_sources.add_evidence(self.data[split], self._sources(split))
                 if cluster.is_main:
                     with checksummed_write(path, FORMAT_VERSION) as aside, aside.open("w", encoding="utf-8") as file:
-                        write_evidenced(evidenced, file)
+                        file.writelines(f"{json.dumps(each.to_json())}\n" for each in evidenced)
                 else:
-                    write_evidenced(evidenced, None)
+                    deque(evidenced, maxlen=0)  # every process helps to make the evidence
             cluster.wait_for(path)
         return Source(str(path), strict=True)
 

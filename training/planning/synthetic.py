@@ -75,8 +75,6 @@ def real_tokenizer(name: str, config: Any) -> Any:
         tokenizer = load_tokenizer(name)
     except UserError as error:
         raise UserError(f"cannot load the tokenizer of {name} ({str(error).splitlines()[0]}). {remedy}") from error
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise UserError(f"{name} has no tokenizer files. {remedy}")
     if tokenizer.vocab_size > config.vocab_size:
         sizes = f"{tokenizer.vocab_size:,} tokens, but the backbone has embeddings for {config.vocab_size:,}"
         raise UserError(f"the tokenizer of {name} has {sizes}")

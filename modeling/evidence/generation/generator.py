@@ -134,9 +134,14 @@ class Generator(nn.Module):
     @classmethod
     def from_backbone(cls, config: GeneratorConfig, **options: Any) -> "Generator":
         """A generator with fp32 weights and a new option head, in training mode. `options` go to the loader."""
-        model, tokenizer, missing = _read_pretrained(config, **options)
-        if missing:
-            raise UserError(f"{config.backbone} is not a whole language model: it lacks {missing[0]}.")
+        found = check_backbone(config)
+        found.update({key: config.dropout for key in _DROPOUTS[found.model_type] if hasattr(found, key)})
+        kind = AutoModelForMaskedLM if found.model_type == "bert" else AutoModelForCausalLM
+        tokenizer = load_tokenizer(config.backbone)
+        options |= {"config": found, "dtype": torch.float32, "use_safetensors": True}
+        model, report = load_model(kind, config.backbone, **options)
+        if missing := report["missing_keys"]:
+            raise UserError(f"{config.backbone} is not a whole language model: it lacks {min(missing)}.")
         return cls(config, model, tokenizer)
 
     def save(self, folder: Path, state_dict: Mapping[str, Tensor] | None = None) -> None:
@@ -169,14 +174,10 @@ class Generator(nn.Module):
         """A saved generator, on the CPU and in evaluation mode. Its `config.backbone` is the folder."""
         description = read_versioned(folder / DESCRIPTION, FORMAT_VERSION)
         try:
-            config = GeneratorConfig(**{**description["config"], "backbone": str(folder)})
-            model, tokenizer, missing = _read_pretrained(config)
-            generator = cls(config, model, tokenizer)
+            generator = cls.from_backbone(GeneratorConfig(**{**description["config"], "backbone": str(folder)}))
             generator.option_head.load_state_dict(load_file(folder / OPTION_HEAD))
         except (KeyError, TypeError, OSError, SafetensorError) as error:
             raise UserError(f"The generator in {folder} is damaged: {error}") from error
-        if missing:
-            raise UserError(f"The generator in {folder} is damaged: {WEIGHTS} lacks {', '.join(missing)}.")
         return generator.eval()
 
 
@@ -186,21 +187,3 @@ def fingerprint(folder: Path) -> str:
     if "fingerprint" not in description:
         raise UserError(f"{folder / DESCRIPTION} is damaged: it has no fingerprint.")
     return str(description["fingerprint"])
-
-
-def _read_pretrained(config: GeneratorConfig, **options: Any) -> tuple[Any, Any, list[str]]:
-    """The model, the tokenizer and the names of the weights that the checkpoint lacks."""
-    found = check_backbone(config)
-    found.update({key: config.dropout for key in _DROPOUTS[found.model_type] if hasattr(found, key)})
-    kind = AutoModelForMaskedLM if found.model_type == "bert" else AutoModelForCausalLM
-    tokenizer = load_tokenizer(config.backbone)
-    model, report = load_model(
-        kind,
-        config.backbone,
-        config=found,
-        dtype=torch.float32,
-        use_safetensors=True,
-        output_loading_info=True,
-        **options,
-    )
-    return model, tokenizer, sorted(report["missing_keys"])

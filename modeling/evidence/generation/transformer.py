@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from mcreason.modeling.backbones.family import Family
 from mcreason.modeling.kernels.sdpa_attention import without_cudnn
 
 DECODER_TYPES = ("gemma", "gemma3_text", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3")
-"""Each is tested against the stock model."""
+"""The model types that `Decoder` runs. Each is tested against the stock model."""
 _ATTENTION = "mcreason_generator"
 """transformers builds no mask for an attention function that it does not know."""
 
@@ -179,9 +180,7 @@ class Decoder(Transformer):
 
     def states(self, tokens: Tokens, attend: Attend, wanted: Tensor, checkpointing: bool = False) -> Tensor:
         if checkpointing and not self._checkpointing:
-            # transformers 5.17 has only the older name, which version 6 drops.
-            renamed = getattr(self.model, "activation_checkpointing_enable", None)
-            (renamed or self.model.gradient_checkpointing_enable)({"use_reentrant": False})
+            Family().checkpoint_layers(self.model)
             self._checkpointing = True
         ids, positions, _ = tokens
         output = self.model.base_model(ids[None], position_ids=positions[None], use_cache=False, attend=attend)

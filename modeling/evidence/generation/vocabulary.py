@@ -51,9 +51,6 @@ class Vocabulary:
             raise UserError(f"The tokenizer of {tokenizer.name_or_path} needs tokens for {needed}.")
         if len(tokenizer) > size:
             raise UserError(f"{tokenizer.name_or_path} has {len(tokenizer)} tokens but only {size} embeddings.")
-        # Where its files are missing, transformers makes a tokenizer of special tokens alone.
-        if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
-            raise UserError(f"{tokenizer.name_or_path} has no tokenizer files.")
         self.end = end[0]
 
     def encode(self, text: str) -> list[int]:

@@ -367,8 +367,6 @@ def test_less_is_kept_for_backward_than_in_stock_even_without_padding(kind):
 def test_other_configurations_are_refused_with_a_reason(model_type, options, reason):
     config = AutoConfig.for_model(model_type, **SIZES, **options)
     assert reason in FAMILIES[model_type].unsupported(config)
-    with pytest.raises(ValueError, match=reason):
-        encode(AutoModel.from_config(config), torch.ones(1, 3, dtype=torch.long), None, [3])
 
 
 @pytest.mark.parametrize(
