@@ -37,7 +37,7 @@ def not_finite(dtype: torch.dtype) -> UserError:
 
 @contextmanager
 def fitting(what: str, device: torch.device) -> Iterator[None]:
-    """For work that cannot be split."""
+    """Turn running out of memory into a `UserError` that names `what`, for work that cannot be split."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
@@ -52,7 +52,7 @@ def _no_room(what: str, device: torch.device) -> OutOfMemory:
 
 
 def bytes_per_token(architecture: Any, length: int) -> int:
-    """At most, in fp32. Without a backward pass only one layer's activations are alive, its attention scores too."""
+    """Return a bound on a token's memory in fp32: one layer's activations and attention scores, with no backward."""
     hidden = architecture.hidden_size
     feed_forward = getattr(architecture, "intermediate_size", None) or 4 * hidden
     heads = getattr(architecture, "num_attention_heads", 1)

@@ -22,7 +22,7 @@ BY_ENTAILMENT = "each option's entailment logit"
 """How an NLI classifier scores, in the words of `SCORINGS`."""
 SHOTS = 5
 SPARE_EXAMPLES = 100
-"""Read beyond the shots, to stand in for those that are a question's twins."""
+"""How many examples are read beyond the shots, to replace any that duplicate the question."""
 MAX_TOKEN_CHARACTERS = 32
 """Text beyond this many characters for each token that the model takes is not even tokenized."""
 
@@ -53,7 +53,7 @@ class Prompting:
 def make_prompting(
     scoring: str | None, chat: bool, examples: Iterable[Question] | None, shots: int | None
 ) -> Prompting | None:
-    """From the user's arguments. None if they gave none."""
+    """Return the prompting that the user's arguments ask for, or None if they gave none."""
     if shots is not None and (examples is None or shots < 1):
         raise UserError("shots is how many of the examples to show: it needs examples, and must be 1 or more")
     if examples is None:
@@ -69,7 +69,7 @@ class Prompted(NamedTuple):
     requests: list[Request]
     """One for each option."""
     options: Sequence[str]
-    """As far as they are scored."""
+    """The options' texts, after any cut."""
     cut: list[str]
 
 
@@ -123,7 +123,7 @@ class Prompter:
         return Prompted(requests, read.options, [part for part, was_cut in cut.items() if was_cut])
 
     def _shortened(self, question: Question, examples: list[Question], excess: int) -> tuple[Question, list[Question]]:
-        """Cut as for a reader. Examples go first, each as a whole."""
+        """Cut `excess` tokens in the order that a reader does. Examples go first, each as a whole."""
         texts = [question.context, question.question, _facts(question), *question.options]
         tokens = self._encode(texts)
         passage, asked, facts, *options = map(len, tokens)

@@ -68,7 +68,7 @@ class ModelConfig:
     backbone: str = "microsoft/deberta-xlarge-mnli"
     """An encoder or a decoder: a Hub name, `NAME@REVISION`, or a folder, such as a saved model's."""
     pretrained: bool = True
-    """Load the backbone's weights; otherwise take only its shape and tokenizer, and start from random weights."""
+    """Load the backbone's weights; otherwise take only its architecture and tokenizer, with random weights."""
     encoder: Literal["fast", "stock"] = "fast"
     """Run the backbone's weights through mcreason's own forward pass, or through that of transformers."""
     head: Annotated[str, AfterValidator(_check_head)] = "dagatn"

@@ -27,7 +27,7 @@ class TextSpan:
 
 @dataclass(frozen=True)
 class Attention:
-    """How a unit shares out its attention in one layer of one graph, as the mean over the heads."""
+    """A unit's attention weights in one layer of one graph, as the mean over the heads."""
 
     previous: float | None
     """None where this graph has no such edge."""

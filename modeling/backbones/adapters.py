@@ -21,7 +21,7 @@ def layer_of(name: str) -> int | None:
 
 
 def freeze_below(model: nn.Module, layers: int) -> None:
-    """The lowest `layers`, and all that is in no layer, such as the embeddings."""
+    """Freeze the lowest `layers`, and all that is in no layer, such as the embeddings."""
     for name, parameter in model.named_parameters():
         layer = layer_of(name)
         if layer is None or layer < layers:
@@ -29,7 +29,7 @@ def freeze_below(model: nn.Module, layers: int) -> None:
 
 
 def _linear_maps(model: nn.Module, lowest: int = 0) -> dict[str, Any]:
-    """Return those of the layers from `lowest` up by name, without the adapters' own."""
+    """Return the linear modules of the layers from `lowest` up by name, without the adapters' own."""
     maps = {name: module for name, module in model.named_modules() if isinstance(module, nn.Linear | Conv1D)}
     return {name: maps[name] for name in maps if stock_name(name) and (n := layer_of(name)) is not None and n >= lowest}
 

@@ -19,7 +19,7 @@ BERTS = ("bert", "roberta", "xlm-roberta", "camembert")
 
 
 def for_answering(backbone: Backbone, config: ModelConfig) -> Backbone:
-    """Return one that builds a skeleton, where the fast encoder needs no more than that."""
+    """Return a backbone that builds a skeleton, where the fast encoder needs no more than that."""
     architecture, family = backbone.architecture, backbone.family
     fast = config.encoder == "fast" and isinstance(family, PackedFamily) and not family.unsupported(architecture)
     if not fast or architecture.model_type not in (*BERTS, "deberta", "deberta-v2"):

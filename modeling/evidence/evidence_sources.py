@@ -67,11 +67,11 @@ class FactualSource:
         return {pair: written[prompt] for pair, prompt in prompts.items()}
 
     def __call__(self, questions: Sequence[Question]) -> list[Sentences]:
-        finder, shares = self.finder, list(chunks(range(len(questions)), 64))
-        asked = self.group.map(shares, lambda share: [finder.requests(questions[i]) for i in share], "Finding entities")
+        finder, parts = self.finder, list(chunks(range(len(questions)), 64))
+        asked = self.group.map(parts, lambda part: [finder.requests(questions[i]) for i in part], "Finding entities")
         objects = self.complete(pair for pairs in asked for pair in pairs)
         return self.group.map(
-            shares, lambda share: [Sentences(finder.facts(questions[i], objects)) for i in share], "Finding facts"
+            parts, lambda part: [Sentences(finder.facts(questions[i], objects)) for i in part], "Finding facts"
         )
 
 

@@ -80,8 +80,8 @@ class RetrievalSource:
         self.index, self.config, self.group = SentenceIndex(folder), config, group
 
     def __call__(self, questions: Sequence[Question]) -> list[Sentences]:
-        shares = list(chunks(range(len(questions)), 64))
-        return self.group.map(shares, lambda share: [self._search(questions[i]) for i in share], "Retrieving")
+        batches = list(chunks(range(len(questions)), 64))
+        return self.group.map(batches, lambda batch: [self._search(questions[i]) for i in batch], "Retrieving")
 
     def _search(self, question: Question) -> Sentences:
         asked = set(terms(question.question))

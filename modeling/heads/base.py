@@ -53,7 +53,7 @@ class Head(nn.Module):
         return cls
 
     def describe(self, device: torch.device) -> dict[str, Any]:
-        """For a run's summary."""
+        """Return what a run's summary says of the head."""
         return {}
 
 

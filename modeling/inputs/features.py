@@ -15,7 +15,7 @@ NO_UNIT = -1
 _CONNECTIVE = -2
 
 PARTS = ("passage", "question", "option", "evidence")
-"""Those whose cut tokens are counted, in the order of `cut`."""
+"""The parts whose cut tokens are counted, in the order of `cut`."""
 
 
 class Segment(IntEnum):
@@ -190,7 +190,7 @@ class Featurizer:
         ]
 
     def own_evidence(self, question: Question) -> list[Part]:
-        """Each option's, before any cut."""
+        """Return each option's own evidence, before any cut."""
         if not any(question.option_evidence):
             return [Part(Segment.EVIDENCE, [], [])] * len(question.options)
         joined = self._after_passage(question) or bool(question.evidence)

@@ -102,13 +102,13 @@ def _remembered_trial(device: torch.device, dtype: torch.dtype, head_size: int, 
     path = cache_folder() / "attention" / f"{digest.hexdigest()[:24]}.json"
     index = torch.cuda.current_device() if device.index is None else device.index
     with ExitStack() as stack:
-        with suppress(OSError):  # without a cache to write to, each process holds its own trial
+        with suppress(OSError):  # without a cache to write to, each process runs its own trial
             path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(path.with_suffix(".lock")))  # the first to ask holds it, and the others read
+            stack.enter_context(FileLock(path.with_suffix(".lock")))  # the first to ask runs it, and the others read
         if verdict := _read(path):
             return verdict
         log.info("Comparing the Triton kernels with SDPA, once for this kind of GPU")
-        verdict, lasting = hold_trial(case | {"device": f"cuda:{index}"})
+        verdict, lasting = run_trial(case | {"device": f"cuda:{index}"})
         if lasting:
             with suppress(OSError, UserError):
                 write_json(path, verdict._asdict())
@@ -123,7 +123,7 @@ def _read(path: Path) -> Verdict | None:
     return verdict if verdict.backend in ("sdpa", "triton") else None
 
 
-def hold_trial(case: dict[str, Any]) -> tuple[Verdict, bool]:
+def run_trial(case: dict[str, Any]) -> tuple[Verdict, bool]:
     """The verdict, and whether to cache it. A crash or a hang may be due to a busy GPU or a missing C compiler."""
     try:
         child = subprocess.run(

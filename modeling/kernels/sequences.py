@@ -33,7 +33,7 @@ class Tile(NamedTuple):
 
 
 class PackedSequences:
-    """It is worked out on the host, so nothing waits for the device.
+    """The lengths, positions and owners of a packed batch, kept on the host so that nothing waits for the device.
 
     `positions` and `owners` are host int64 tensors [T]; without them the sequences are plain. Owner 0 is the shared
     part and k > 0 is option k, in ascending order within a sequence. There, two tokens see each other if either is

@@ -72,7 +72,7 @@ class Deberta(Disentangled):
         return (attention.in_proj,)
 
     def projection_biases(self, attention: Any) -> list[Tensor]:
-        """It lies outside the module, and keys have none."""
+        """DeBERTa 1 keeps the biases outside `in_proj`, and its keys have none."""
         biases = attention.q_bias, torch.zeros_like(attention.q_bias), attention.v_bias
         return [torch.cat([bias.view(attention.num_attention_heads, -1) for bias in biases], dim=1).flatten()]
 

@@ -11,7 +11,7 @@ SHARING = (
     *("llama", "mistral", "qwen2", "qwen3", "smollm3", "olmo2", "gemma", "gemma2", "gemma3_text"),
     *("phi", "phi3", "gpt2", "gpt_neox"),
 )
-"""Those that take any positions and mask. One with ALiBi or recurrent layers would ignore them, and leak options."""
+"""The model types that take any positions and mask. ALiBi or recurrent layers would ignore them, and leak options."""
 
 
 class Decoder(Family):

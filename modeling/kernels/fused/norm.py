@@ -74,7 +74,7 @@ def norm_backward(
     tl.store(parts + 2 * H, d_bias, real)
 
 
-def _shape(width: int, drop: Drop) -> dict[str, Any]:
+def _constants(width: int, drop: Drop) -> dict[str, Any]:
     padded = 1 << (width - 1).bit_length()
     return {"H": width, "PADDED": padded, "DROP": drop.threshold > 0, "num_warps": 4 if padded <= 1024 else 8}
 
@@ -94,7 +94,7 @@ def forward(
     scales = update.new_empty(tokens, dtype=torch.float32)
     norm_forward[(tokens,)](
         update, update_bias, residual, weight, bias, exact, rounded, normalized, scales, epsilon, *drop,
-        **_shape(width, drop),
+        **_constants(width, drop),
     )  # fmt: skip
     return exact, rounded, normalized, scales
 
@@ -111,7 +111,7 @@ def backward(d_exact: Tensor, d_rounded: Tensor, saved: Sequence[Tensor], drop: 
     parts = scales.new_empty(programs, 3, width)
     norm_backward[(programs,)](
         d_exact, d_rounded, normalized, scales, weight, d_update, d_residual, parts, tokens, *drop,
-        **_shape(width, drop),
+        **_constants(width, drop),
     )  # fmt: skip
     return d_update, d_residual, *parts.sum(0).to(weight.dtype).unbind()
 

@@ -39,7 +39,7 @@ def tuning(kernel: str, dtype: torch.dtype, plain: bool, relative: bool, hopper:
 
 
 class FusedAttention:
-    """Attention for one batch and one shape of heads.
+    """Attention for one batch and one number and size of heads.
 
     It takes `qkv` as contiguous [T, A, 3, D] if `by_head` and otherwise [T, 3, A, D], and `tables` as [R, 2, A, D].
     """
@@ -57,7 +57,7 @@ class FusedAttention:
         self.packing, self.rows, self.heads, self.size, self.scale = packing, rows, heads, size, scale
         self.blocks = packing.plan(plan_blocks, block_size(dtype))
         strides = (3 * size, size) if by_head else (size, heads * size)
-        self.shape = *strides, heads, size, max(next_power_of_2(size), 16), block_size(dtype)
+        self.constants = *strides, heads, size, max(next_power_of_2(size), 16), block_size(dtype)
         self.variant = dtype, packing.plain, rows is not None, is_hopper(packing.device)
 
     def forward(self, qkv: Tensor, tables: Tensor | None, drop: Drop) -> tuple[Tensor, Tensor | None, Tensor]:
@@ -68,12 +68,12 @@ class FusedAttention:
         if tables is not None:
             terms = qkv.new_empty(2, heads, area)
             positions_forward[count, heads, 2](
-                qkv, tables, self.rows, terms, table, marks, area, self.packing.width, *self.shape,
+                qkv, tables, self.rows, terms, table, marks, area, self.packing.width, *self.constants,
                 **tuning("positions_forward", *self.variant),
             )  # fmt: skip
         context, log_sums = qkv.new_empty(tokens, heads * self.size), qkv.new_empty(tokens, heads, dtype=torch.float32)
         attention_forward[count, heads](
-            qkv, terms, context, log_sums, table, marks, area, self.scale, *drop, *self.shape,
+            qkv, terms, context, log_sums, table, marks, area, self.scale, *drop, *self.constants,
             DROP=drop.threshold > 0, **tuning("attention_forward", *self.variant),
         )  # fmt: skip
         return context, terms, log_sums
@@ -90,13 +90,13 @@ class FusedAttention:
             d_terms = torch.empty_like(terms) if plain else torch.zeros_like(terms, dtype=torch.float32)
         attention_backward[count, self.heads, 2](
             qkv, terms, context, log_sums, d_context, d_qkv, d_terms, table, marks, area, self.scale, *drop,
-            *self.shape, DROP=drop.threshold > 0, **tuning("attention_backward", *self.variant),
+            *self.constants, DROP=drop.threshold > 0, **tuning("attention_backward", *self.variant),
         )  # fmt: skip
         if tables is not None:
             d_tables = torch.zeros_like(tables, dtype=torch.float32)
             positions_backward[count, self.heads, 2](
-                qkv, tables, self.rows, d_terms, d_qkv, d_tables, table, marks, area, self.packing.width, *self.shape,
-                **tuning("positions_backward", *self.variant),
+                qkv, tables, self.rows, d_terms, d_qkv, d_tables, table, marks, area, self.packing.width,
+                *self.constants, **tuning("positions_backward", *self.variant),
             )  # fmt: skip
         return d_qkv, d_tables
 
