@@ -1,5 +1,6 @@
 """Checksums of stored folders and files, which find damage that keeps a file's size. See docs/formats.md."""
 
+import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,16 +17,12 @@ FORMAT_VERSION = 1
 CHECKSUMS = "checksums.json"
 _CARD = "README.md"
 """The user's to edit, and no part of any answer."""
-_BLOCK_BYTES = 2**20
 
 
 def checksum(path: Path) -> str:
     """XXH3-128, several times as fast as SHA-256. It finds accidents, and is no signature."""
-    digest, block = xxhash.xxh3_128(), memoryview(bytearray(_BLOCK_BYTES))
     with path.open("rb", buffering=0) as file:
-        while size := file.readinto(block):
-            digest.update(block[:size])
-    return digest.hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def write_checksums(folder: Path) -> None:

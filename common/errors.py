@@ -21,7 +21,7 @@ class OutOfMemory(UserError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch has a type for only some of these."""
+    """Go by the message too, as torch raises a plain `RuntimeError` for some failed allocations."""
     signs = "can't allocate memory", "CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED"
     return type(error).__name__.endswith("MemoryError") or any(words in str(error) for words in signs)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from mcreason.common.errors import UserError
 from mcreason.data.columns.drafts import FEW
 from mcreason.data.columns.labels import LabelColumn
+from mcreason.data.columns.rows import in_file
 from mcreason.data.config import Columns
 from mcreason.data.formats.tables import NoHeader
 from mcreason.data.parsing import FileParser
@@ -35,7 +36,7 @@ def _share_labels(parsers: list[FileParser]) -> list[FileParser]:
     schemas: dict[tuple[str, ...], list[tuple[FileParser, LabelColumn]]] = defaultdict(list)
     for parser in parsers:
         roles = parser.first()[1].roles
-        with parser.naming_file():
+        with in_file(parser.name):
             for name, column in parser.label_columns.items() if roles.label else ():
                 schemas[name, *roles.options[:1]].append((parser, column))
     narrowed: dict[FileParser, dict[str, LabelColumn]] = {}

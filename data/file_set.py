@@ -59,7 +59,7 @@ class FileSet:
 
 
 def check_exists(name: str) -> None:
-    """Reads and downloads nothing."""
+    """Raise `UserError` unless the name is a file or a known data set. Nothing is read or downloaded."""
     if not (generator_of(name) or _is_on_hub(name) or pipes.is_pipe(name) or files_in(name) or catalog_entry(name)):
         resolve(name)
 
@@ -88,7 +88,7 @@ def _open(name: str) -> list[_File]:
         return [_File(name, lambda _: hub_rows(data_set))]
     if pipes.is_pipe(name):
         title = pipes.title_of(name)
-        copy = pipes.copy_of(name, title)
+        copy = pipes.copy_of(name)
         return [_File(title, lambda config: labelled_rows(copy.path, config, title))]
     if paths := files_in(name):
         return [_pinned(path, str(path)) for path in paths]

@@ -19,7 +19,7 @@ _SPLIT = re.compile(r"(?<![a-z])(train|dev|val(?:id|idation)?|test)(?![a-z ]|[-_
 
 
 def files_in(name: str) -> list[Path] | None:
-    """In order of their paths, with `2` before `10`. None if the name is neither a folder nor a pattern."""
+    """Return a folder's or a pattern's files in natural order (`2` before `10`), or None for any other name."""
     path = os.path.expanduser(name)
     if os.path.isdir(path) and name.lower() not in DATA_SETS:
         files = _under(Path(path))

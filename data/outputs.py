@@ -78,10 +78,10 @@ def _files_of(name: Input) -> Iterator[Path]:
 
 
 def _was_piped(output: Path, name: Input) -> bool:
-    """The content tells where the descriptor cannot: after `cat FILE |`, and under `--processes`."""
+    """Whether standard input came from `output`. Contents are compared, as `cat FILE |` hides the file itself."""
     if name not in pipes.STANDARD_INPUT or not output.exists():
         return False
-    return filecmp.cmp(pipes.copy_of("-", pipes.title_of("-")).path, output, shallow=False)
+    return filecmp.cmp(pipes.copy_of("-").path, output, shallow=False)
 
 
 def _is_same(file: Path, output: Path, real_output: str) -> bool:
@@ -104,7 +104,7 @@ def _would_read(name: Input, path: Path) -> bool:
 
 
 def _matches(pattern: Sequence[str], parts: Sequence[str]) -> bool:
-    """A folder that matches is read whole."""
+    """Whether the glob matches the path or one of its parents, as a folder that matches is read whole."""
     if not pattern:
         return True
     if pattern[0] == "**":

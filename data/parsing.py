@@ -4,7 +4,7 @@ import html
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -17,7 +17,7 @@ from mcreason.data.columns.drafts import Draft, Drafter, Opening, flattened
 from mcreason.data.columns.labels import BY_SCHEMA, LOOK_AHEAD, MEANINGS, Decision, LabelColumn, decide, survey
 from mcreason.data.columns.nesting import single_rows
 from mcreason.data.columns.options import has_prefixes
-from mcreason.data.columns.rows import BadRow, Row, at, row_of
+from mcreason.data.columns.rows import BadRow, Row, at, in_file, row_of
 from mcreason.data.columns.schemas import Schema, schema_of
 from mcreason.data.columns.values import as_json, shown, writable
 from mcreason.data.config import ABSENT, FileConfig
@@ -67,7 +67,7 @@ class FileParser:
 
     def entries(self, mend: bool = True) -> Iterator[Entry]:
         """`mend` repairs the known damage in ReClor's and LogiQA's text."""
-        with self.naming_file():
+        with in_file(self.name):
             self._check_columns()
             for schema, (question, answer, roles, row) in self._drafts(warn=True):
                 with at(row.place):
@@ -83,7 +83,7 @@ class FileParser:
                 yield Entry(question, row.place, writable(row.cells or row.fields), keys, writable(roles.rest))
 
     def first(self) -> tuple[Schema, Draft]:
-        with self.naming_file():
+        with in_file(self.name):
             return next(self._drafts(warn=False))
 
     def account(self) -> dict[str, Any]:
@@ -100,13 +100,6 @@ class FileParser:
             labels = dict.fromkeys(draft.roles.label, f"{MEANINGS[self.config.labels]}, going by {reason}")
         columns = {"other" if role == "rest" else role: keys for role, keys in vars(draft.roles).items() if keys}
         return {"data_set": schema.data_set, "first_row": draft.row.place, "columns": columns, "labels": labels}
-
-    @contextmanager
-    def naming_file(self) -> Iterator[None]:
-        try:
-            yield
-        except BadRow as error:
-            raise UserError(f"{self.name}, {error}") from error
 
     def _without_entities(self, question: Question, schema: Schema, place: str) -> Question:
         if self.config.html_entities == "decode":

@@ -14,7 +14,6 @@ from mcreason.common.question import Question, whole_characters
 from mcreason.data.config import FileConfig
 from mcreason.data.datasets import everyday
 from mcreason.data.datasets.download import catalog_entry, resolve
-from mcreason.data.file_set import GENERATED as GENERATED
 from mcreason.data.file_set import FileSet, generator_of
 from mcreason.data.formats import pipes
 from mcreason.data.formats.own import read_own
@@ -75,10 +74,6 @@ class Source:
     def account(self) -> dict[str, Any] | None:
         """How the first file is read; None for generated questions."""
         return next((parser.account() for parser in self._parsers(self.name)), None)
-
-    def is_pipe(self) -> bool:
-        """Then only this process can read it, from a copy."""
-        return pipes.is_pipe(self.name)
 
     def _parsers(self, name: str) -> list[FileParser]:
         return [] if self.strict else self.files.parsers(name, self.config)

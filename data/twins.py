@@ -99,11 +99,6 @@ class TwinIndex:
         return {position for position, keys in enumerate(self.keys) if not wanted.isdisjoint(keys)}
 
 
-def are_twins(one: Question, other: Question) -> bool:
-    """For two questions alone, which cannot show that a stem is generic. `TwinIndex` knows that from a whole set."""
-    return TwinIndex([one]).find(other) is not None or TwinIndex([other]).find(one) is not None
-
-
 def twin_groups(questions: Iterable[Question]) -> list[list[int]]:
     """The questions' positions, with twins in one group. A question without a twin is a group of one."""
     return linked_groups(TwinIndex(questions).keys)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mcreason.common.errors import UserError
+from mcreason.data.formats.pipes import STANDARD_INPUT, is_pipe
 from mcreason.inference.prompts import SCORINGS, SHOTS, make_prompting
 from mcreason.launch.flags import FILE_HELP, MODEL_HELP, add_processes, count, open_file
 
@@ -87,13 +88,13 @@ def load_options(options: Namespace) -> "LoadOptions":
 def open_shared(options: Namespace) -> "Source":
     """FILE, for a command whose processes must each read all of it."""
     source = open_file(options)
-    if source.is_pipe() and int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MCREASON_INPUT_SHARED" not in os.environ:
+    if is_pipe(source.name) and int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MCREASON_INPUT_SHARED" not in os.environ:
         raise UserError(f"several processes cannot share the pipe {options.file}. Save it, or use - with --processes.")
     return source
 
 
 def open_another(name: str, options: Namespace) -> "Source":
-    if name in ("-", "/dev/stdin"):
+    if name in STANDARD_INPUT:
         raise UserError("only FILE may come from standard input")
     return open_file(options, name=name)
 

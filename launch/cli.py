@@ -14,6 +14,7 @@ from mcreason.common import exits
 from mcreason.common.command import LAUNCHER
 from mcreason.common.errors import UserError
 from mcreason.common.threads import set_spin_count
+from mcreason.data.formats.pipes import STANDARD_INPUT
 from mcreason.launch import processes
 from mcreason.launch.arguments import parse
 from mcreason.training.distributed.machine import cores
@@ -95,7 +96,7 @@ def _run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     elif (wanted or 1) > 1 or backend in ("zero2", "zero2-offload") or restarts > 0:
         if precheck := getattr(options, "precheck", None):
             precheck(options)
-        piped = getattr(options, "file", None) in ("-", "/dev/stdin", "/dev/fd/0")
+        piped = getattr(options, "file", None) in STANDARD_INPUT
         return processes.launch(arguments, wanted or 1, restarts, share_input=piped)
     with processes.stoppable(), processes.results_stream() as results:
         options.run(options, results)

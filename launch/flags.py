@@ -1,7 +1,6 @@
 """What the commands' arguments have in common."""
 
 import argparse
-import json
 import os
 import re
 from collections.abc import Callable
@@ -35,14 +34,14 @@ def count(text: str) -> int:
 
 
 def size(text: str) -> int:
-    """Card makers' gigabytes are binary."""
+    """Parse a size such as `24GB` into bytes. GB means GiB, as it does on a GPU's label."""
     if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([MG])i?B?)?", text, re.IGNORECASE)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 24GB")
     return int(float(match[1]) * 2 ** (20 if match[2] in ("M", "m") else 30))
 
 
 def add_command(group: Any, name: str, run: Command, *, recipe: bool = False) -> argparse.ArgumentParser:
-    """One without a docstring is internal, and stays out of `--help`."""
+    """Add a subcommand. If `run` has no docstring, it is internal and stays out of `--help`."""
     parser = group.add_parser(name, **({"help": run.__doc__, "description": run.__doc__} if run.__doc__ else {}))
     parser.set_defaults(run=run)
     if recipe:
@@ -75,10 +74,6 @@ def open_file(options: argparse.Namespace, mend: bool = True, name: str | None =
     from mcreason.data.sources import Source
 
     return Source(name or options.file, mend=mend, config=parse_file_config(options.overrides))
-
-
-def print_json(row: dict[str, Any], results: TextIO) -> None:
-    print(json.dumps(row), file=results)
 
 
 def add_workers(parser: argparse.ArgumentParser) -> None:

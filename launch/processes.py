@@ -2,12 +2,10 @@
 
 import logging
 import os
-import shutil
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -18,6 +16,7 @@ from typing import TYPE_CHECKING, TextIO
 from mcreason.common import exits
 from mcreason.common.command import LAUNCHER, child_environment, mcreason_command
 from mcreason.common.startup import without_gc
+from mcreason.data.formats import pipes
 from mcreason.training.distributed.machine import cores
 from mcreason.training.loop import signals
 from mcreason.training.loop.signals import STOP_SIGNALS, Stopped
@@ -46,15 +45,7 @@ def launch(arguments: Sequence[str], processes: int, max_restarts: int = 0, shar
 
     With `share_input`, each of them can read all of standard input.
     """
-    if not share_input:
-        return _launch(arguments, processes, max_restarts, None)
-    with tempfile.NamedTemporaryFile() as copy:
-        shutil.copyfileobj(sys.stdin.buffer, copy)
-        copy.flush()
-        return _launch(arguments, processes, max_restarts, copy.name)
-
-
-def _launch(arguments: Sequence[str], processes: int, max_restarts: int, input_file: str | None) -> int:
+    input_file = pipes.copy_of("-").path if share_input else None
     workers: list[subprocess.Popen[bytes]] = []
     received: list[int] = []
 

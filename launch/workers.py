@@ -13,6 +13,7 @@ from types import FrameType
 
 from mcreason.common import exits
 from mcreason.common.errors import UserError
+from mcreason.common.progress import progress
 from mcreason.launch.warm_worker import Request, WarmWorker
 from mcreason.training.config.loading import write_recipe
 from mcreason.training.config.recipe import Recipe
@@ -120,8 +121,6 @@ def run(work: Work, resources: Resources, unit: str, warned: set[str]) -> None:
 
     `warned` has the runs' warnings that have been passed on.
     """
-    from mcreason.common.process_group import Group
-
     ended, total = work.progress()
     if ended == total:
         return
@@ -135,7 +134,7 @@ def run(work: Work, resources: Resources, unit: str, warned: set[str]) -> None:
 
     before = {number: signal.signal(number, note) for number in STOP_SIGNALS}
     try:
-        with Group().progress(total=total, initial=ended, unit=unit, smoothing=0) as bar:
+        with progress(total=total, initial=ended, unit=unit, smoothing=0) as bar:
             while ended < total and not received:
                 for slot in slots:
                     _advance(slot, work, received, warned)

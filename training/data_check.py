@@ -21,7 +21,7 @@ Report = dict[str, Any]
 
 
 def choose_inputs(recipe: Recipe, auto: set[str]) -> dict[str, Any]:
-    """Choose as `train` does, as far as cutting depends on it. The backbones that `auto` picks all tokenize alike."""
+    """Return the `auto` settings that decide what is cut, as `train` picks them. Its backbones all tokenize alike."""
     chosen: dict[str, Any] = {"evidence.sources": ["given"]} if "evidence.sources" in auto else {}
     if "model.backbone" not in auto and any(key.startswith("model.") for key in auto):
         with suppress(UserError):  # the report says what is wrong with the backbone
@@ -42,10 +42,10 @@ def _counts(source: Source) -> Report:
     sizes: Counter[int] = Counter()
     labels: Counter[int] = Counter()
     having: Counter[str] = Counter()
-    ids, passages, conflicting = set(), set(), set()
+    ids, passages = set(), set()
     golds: dict[bytes, bytes | None] = {}
     repeats: list[tuple[str, str]] = []
-    conflicts: list[tuple[str, str]] = []
+    conflicts: dict[bytes, tuple[str, str]] = {}
     for question, place, *_ in source.entries():
         sizes[len(question.options)] += 1
         ids.add(short_digest(question.id))
@@ -61,9 +61,8 @@ def _counts(source: Source) -> Report:
         if identity in golds and len(repeats) < EXAMPLES:
             repeats.append((question.id, place))
         golds[identity] = golds.get(identity) or gold
-        if gold and gold != golds[identity] and identity not in conflicting:
-            conflicting.add(identity)
-            conflicts.append((question.id, place))
+        if gold and gold != golds[identity]:
+            conflicts.setdefault(identity, (question.id, place))
     count, labelled = sizes.total(), labels.total()
     return {
         "count": count,
@@ -77,7 +76,7 @@ def _counts(source: Source) -> Report:
         "majority_accuracy": max(labels.values()) / labelled if labelled else None,
         "repeated_ids": count - len(ids),
         "duplicates": {"count": count - len(golds), **_examples(repeats)},
-        "conflicts": {"count": len(conflicting), **_examples(conflicts)},
+        "conflicts": {"count": len(conflicts), **_examples(list(conflicts.values()))},
     }
 
 

@@ -70,7 +70,7 @@ def from_value(value: Any, name: str, separator: str | None) -> Options:
 
 
 def with_distractors(right: str, cells: dict[str, Any], asked: str, separator: str | None) -> Options:
-    """In an order that follows from the texts alone, as the file's would give the answer away."""
+    """Shuffle the right option in among the wrong ones, by a hash of the texts, so its position gives nothing away."""
     name, wrong = next(iter(cells)), list(cells.values())
     singular = names.DISTRACTOR.fullmatch(names.plain(name)) and not names.plain(name).endswith("s")
     if len(wrong) == 1 and (separator or not singular or isinstance(wrong[0], list)):
@@ -176,7 +176,7 @@ def _check_count(options: Any) -> None:
 
 
 def _texts(values: list[Any]) -> tuple[str, ...]:
-    """A question with fewer options than the others leaves the last ones empty."""
+    """Return the options' texts without trailing empty ones, which pad a question that has fewer options."""
     texts = [text(value, "an option") for value in values]
     while texts and not texts[-1].strip():
         texts.pop()
@@ -264,7 +264,7 @@ def _flagged(flags: list[Any]) -> tuple[int, ...]:
 
 
 def _keyed(keys: list[Any], texts: list[Any], marked: tuple[int, ...] = ()) -> Options:
-    """Submissions name a letter, so positions have to follow the letters. The order of other keys means nothing."""
+    """Sort options by their letters or numbers, as submissions name a letter. Other keys keep the file's order."""
     _check_count(texts)
     marks = [text(key, "an option's label").strip().upper() for key in keys]
     marks = [mark.strip("().") if len(mark) <= 4 else mark for mark in marks]

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from mcreason.common.errors import UserError
 from mcreason.data.columns.values import Unreadable, lower_keys
 
 MAX_LINE = 8_000_000
@@ -47,6 +48,15 @@ def at(place: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise BadRow(place, error) from error
+
+
+@contextmanager
+def in_file(name: object) -> Iterator[None]:
+    """Turn a `BadRow` into a `UserError` that names the file."""
+    try:
+        yield
+    except BadRow as error:
+        raise UserError(f"{name}, {error}") from error
 
 
 def row_of(place: str, record: Any, format: Format) -> Row:

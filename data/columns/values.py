@@ -54,7 +54,7 @@ def as_saved(cell: Any) -> Any:
 
 
 def as_json(value: Any, depth: int = 0) -> Any:
-    """Without the tuples, arrays and gaps of NumPy and pandas."""
+    """Convert tuples and NumPy arrays to lists, and pandas' `NA` and `NaT` to None."""
     if depth > _MAX_DEPTH:
         return Unreadable("something that is nested too deeply")
     if isinstance(value, Mapping):
@@ -107,7 +107,7 @@ def text(value: Any, name: str) -> str:
 
 
 def whole_number(value: Any) -> int | None:
-    """Data frames write 2.0 once a column has a gap."""
+    """Return the value as an int, or None. `2.0` counts, as pandas writes that once a column has a missing value."""
     if isinstance(value, str):
         return int(re.split("[.,]", value)[0]) if _NUMBER.fullmatch(value.strip()) else None
     if type(value) is int or (isinstance(value, float) and value.is_integer()):

@@ -63,7 +63,7 @@ def submit(data_set: str | None, rows: Iterable[tuple[str, int]], file: TextIO) 
         np.save(content, np.fromiter((index for _, index in rows), np.int64), allow_pickle=False)
         file.buffer.write(content.getvalue())
     elif data_set in ("commonsenseqa", "openbookqa"):
-        write_csv(file, ((id_, _letter(id_, index)) for id_, index in rows))
+        write_csv(file, ((id_, ascii_uppercase[index]) for id_, index in rows))
     else:
         write_csv(file, chain([("id", "label")], rows))
 
@@ -72,12 +72,6 @@ def spreadsheet_text(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula. A signed number or a dash is none."""
     risky = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{text}" if risky and not _NUMBER.fullmatch(text) else text
-
-
-def _letter(id_: str, index: int) -> str:
-    if not 0 <= index < len(ascii_uppercase):
-        raise UserError(f"Question {id_}: the submission has no letter for option {index}.")
-    return ascii_uppercase[index]
 
 
 def write_csv(file: TextIO, rows: Iterable[Sequence[object]]) -> None:

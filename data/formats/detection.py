@@ -62,8 +62,7 @@ def _opened(path: Path, name: str) -> Iterator[io.BufferedReader]:
     except FileNotFoundError as error:
         raise UserError(f"{name} does not exist.") from error
     except OSError as error:
-        cause = "it is a folder; name a file in it" if path.is_dir() else error.strerror
-        raise UserError(f"{name} cannot be read: {cause}.") from error
+        raise UserError(f"{name} cannot be read: {error.strerror}.") from error
 
 
 def _as_text(file: io.BufferedReader, name: str) -> TextIO:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mcreason.common.errors import UserError
 from mcreason.data.columns import names
-from mcreason.data.columns.rows import BadRow, Row
+from mcreason.data.columns.rows import Row, in_file
 from mcreason.data.config import FileConfig
 from mcreason.data.formats.detection import read_lines, read_rows
 
@@ -22,10 +22,8 @@ def labelled_rows(path: Path, config: FileConfig, name: str) -> Iterator[Row]:
     if not beside or config.labels == "ignore" or config.columns.label:
         yield from read_rows(path, config, name)
         return
-    try:
+    with in_file(beside[0]):
         labels = iter([line.strip() for _, line in read_lines(beside[0]) if line.strip()])
-    except BadRow as error:
-        raise UserError(f"{beside[0]}, {error}") from error
     for row in read_rows(path, config, name):
         if (label := next(labels, None)) is None:
             raise UserError(f"{beside[0]} has fewer labels than {name} has rows: they end before {row.place}.")

@@ -15,7 +15,7 @@ MAX_BYTES = 4_000_000_000
 
 
 class Copy:
-    """Lasts as long as this object. On Linux it has no name, so not even a killed process leaves it behind."""
+    """A pipe's content in a temporary file. On Linux the file has no name, so even a killed process leaves none."""
 
     def __init__(self, pipe: BinaryIO, name: str) -> None:
         descriptors = Path(f"/proc/{os.getpid()}/fd")
@@ -37,7 +37,8 @@ def title_of(name: str) -> str:
     return "standard input" if name in STANDARD_INPUT else name
 
 
-def copy_of(name: str, title: str) -> Copy:
+def copy_of(name: str) -> Copy:
+    title = title_of(name)
     try:
         if name not in STANDARD_INPUT:
             with open(name, "rb") as pipe:

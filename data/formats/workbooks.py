@@ -92,7 +92,7 @@ def _chosen(book: Any, config: FileConfig, name: str) -> list[Any]:
 
 
 def _marks(source: Any) -> _Marks:
-    """openpyxl tells neither of these when it streams, and merged ranges come after the last row."""
+    """Scan a sheet's XML for merged ranges and formulas with no result, which openpyxl omits when it streams."""
     marks, held = _Marks({}, set()), b""
     while piece := source.read(1 << 20):
         held = held[-(1 << 14) :] + piece

@@ -1,5 +1,3 @@
-"""`mcreason bench`."""
-
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import fields

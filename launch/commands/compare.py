@@ -1,5 +1,3 @@
-"""`mcreason compare`."""
-
 import json
 from argparse import Namespace
 from typing import Any, TextIO

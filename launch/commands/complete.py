@@ -1,9 +1,8 @@
-"""`mcreason complete`."""
-
+import json
 from argparse import Namespace
 from typing import Any, TextIO
 
-from mcreason.launch.flags import add_command, add_processes, count, print_json
+from mcreason.launch.flags import add_command, add_processes, count
 from mcreason.launch.processes import process_group
 
 
@@ -21,4 +20,4 @@ def complete(options: Namespace, results: TextIO) -> None:
 
     with process_group() as group:
         for row in complete_table(options.model, options.file, options.beams, group):
-            print_json(row, results)
+            print(json.dumps(row), file=results)

@@ -1,10 +1,8 @@
-"""The `data` commands."""
-
 import json
 from argparse import Namespace
 from typing import Any, TextIO
 
-from mcreason.launch.flags import add_command, add_file, open_file, print_json
+from mcreason.launch.flags import add_command, add_file, open_file
 
 
 def add_to(top: Any) -> None:
@@ -41,10 +39,7 @@ def check(options: Namespace, results: TextIO) -> None:
     source = Source(options.file, mend=recipe.data.mend, config=recipe.data)
     other = Source(options.against, mend=recipe.data.mend, config=recipe.data) if options.against else None
     report = data_check.check(source, recipe, other)
-    if options.json:
-        print_json(report, results)
-    else:
-        print(data_check.describe(report), file=results)
+    print(json.dumps(report) if options.json else data_check.describe(report), file=results)
 
 
 def download(options: Namespace, results: TextIO) -> None:

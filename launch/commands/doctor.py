@@ -1,5 +1,3 @@
-"""`mcreason doctor`."""
-
 from argparse import Namespace
 from typing import Any, TextIO
 

@@ -1,5 +1,3 @@
-"""`mcreason evaluate`."""
-
 import json
 from argparse import Namespace
 from collections.abc import Iterator

@@ -1,10 +1,9 @@
-"""`mcreason evidence`."""
-
+import json
 from argparse import Namespace
 from typing import Any, TextIO
 
 from mcreason.launch.answers import open_shared
-from mcreason.launch.flags import MODEL_HELP, add_command, add_file, add_processes, print_json
+from mcreason.launch.flags import MODEL_HELP, add_command, add_file, add_processes
 from mcreason.launch.processes import process_group
 
 
@@ -22,4 +21,4 @@ def evidence(options: Namespace, results: TextIO) -> None:
     source = open_shared(options)
     with process_group() as group:
         for each in find_evidence(options.model, source, group):
-            print_json(each.to_json(), results)
+            print(json.dumps(each.to_json()), file=results)

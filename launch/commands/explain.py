@@ -1,5 +1,3 @@
-"""`mcreason explain`."""
-
 from argparse import Namespace
 from pathlib import Path
 from typing import Any, TextIO

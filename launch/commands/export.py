@@ -1,5 +1,3 @@
-"""`mcreason export`."""
-
 from argparse import Namespace
 from importlib.util import find_spec
 from pathlib import Path

@@ -1,11 +1,10 @@
-"""`mcreason plan`."""
-
+import json
 import math
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any, TextIO
 
-from mcreason.launch.flags import add_command, count, natural, print_json, size
+from mcreason.launch.flags import add_command, count, natural, size
 
 
 def price(text: str) -> float:
@@ -40,7 +39,4 @@ def plan(options: Namespace, results: TextIO) -> None:
         options.gpus, options.cpu_processes, options.memory, options.card, options.link, options.bench
     )
     result = RunPlan(options.recipe, options.overrides, resources, options.price)
-    if options.json:
-        print_json(result.to_json(), results)
-    else:
-        print(result.to_text(), file=results)
+    print(json.dumps(result.to_json()) if options.json else result.to_text(), file=results)

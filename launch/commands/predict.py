@@ -1,5 +1,3 @@
-"""`mcreason predict`."""
-
 from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path

@@ -1,10 +1,9 @@
-"""`mcreason runs`."""
-
+import json
 from argparse import Namespace
 from pathlib import Path
 from typing import Any, TextIO
 
-from mcreason.launch.flags import add_command, print_json
+from mcreason.launch.flags import add_command
 
 
 def add_to(top: Any) -> None:
@@ -21,6 +20,6 @@ def runs(options: Namespace, results: TextIO) -> None:
 
     rows = run_list.list_runs(Path(options.folder).expanduser())
     if options.json:
-        print_json({"runs": rows}, results)
+        print(json.dumps({"runs": rows}), file=results)
     else:
         print(run_list.render(rows) if rows else f"There are no runs in {options.folder}.", file=results)

@@ -1,5 +1,3 @@
-"""`mcreason search`."""
-
 import json
 import os
 from argparse import Namespace

@@ -1,5 +1,3 @@
-"""`mcreason serve`."""
-
 import os
 from argparse import Namespace
 from typing import Any, TextIO

@@ -1,12 +1,11 @@
-"""`mcreason train`."""
-
+import json
 import logging
 from argparse import Namespace
 from pathlib import Path
 from typing import Any, TextIO
 
 from mcreason.common.errors import UserError
-from mcreason.launch.flags import BACKENDS, add_command, add_processes, natural, print_json
+from mcreason.launch.flags import BACKENDS, add_command, add_processes, natural
 from mcreason.training.runs.names import EVIDENCE, MODEL
 
 STAGE_FIGURES = (
@@ -54,10 +53,7 @@ def train(options: Namespace, results: TextIO) -> None:
 
         report = run.train(recipe, options.backend, options.only)
         lines = _result_lines(report, Path(recipe.output), options.only)
-    if options.json:
-        print_json(report, results)
-    else:
-        print(*lines, sep="\n", file=results)
+    print(json.dumps(report) if options.json else "\n".join(lines), file=results)
 
 
 def _overrides(options: Namespace) -> dict[str, Any]:

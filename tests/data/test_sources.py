@@ -50,7 +50,7 @@ def test_a_pipe_can_be_read_again(stdin, content):
         pipe.write(content)
     with open(read):
         for source in Source("-"), Source(f"/dev/fd/{read}"):
-            assert source.is_pipe()
+            assert pipes.is_pipe(source.name)
             assert answers(source) == answers(source) == [("Who?", 0), ("Why?", 1)]
             assert answers(replace(source, limit=1)) == [("Who?", 0)]
 

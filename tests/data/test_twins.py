@@ -4,9 +4,13 @@ from dataclasses import replace
 import pytest
 
 from mcreason.common.question import Question
-from mcreason.data.twins import Fingerprint, TwinIndex, are_twins, linked_groups, twin_groups
+from mcreason.data.twins import Fingerprint, TwinIndex, linked_groups, twin_groups
 
 OWL = Question("owl", "", "Which well-known bird doesn't sleep at night?", ("The owl", "The hen", "The café's duck"), 0)
+
+
+def are_twins(one, other):
+    return TwinIndex([one]).find(other) is not None or TwinIndex([other]).find(one) is not None
 
 
 def generic(options, label=0):

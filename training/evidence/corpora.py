@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from mcreason.common.errors import UserError
 from mcreason.common.question import check_characters
-from mcreason.data.columns.rows import BadRow, Line
+from mcreason.data.columns.rows import Line, in_file
 from mcreason.data.formats.detection import read_lines
 from mcreason.data.formats.tables import Cells, best_delimiter, csv_cells, first_rows
 from mcreason.modeling.evidence.knowledge.relations import (
@@ -90,12 +90,10 @@ def _error(path: Path, row: int, cause: object) -> UserError:
 
 def _nonempty(items: Iterable[T], path: Path, what: str) -> Iterator[T]:
     empty = True
-    try:
+    with in_file(path):
         for item in items:
             empty = False
             yield item
-    except BadRow as error:
-        raise UserError(f"{path}, {error}") from error
     if empty:
         raise UserError(f"{path} has no {what}")
 

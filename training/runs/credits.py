@@ -11,7 +11,8 @@ from mcreason.common.errors import DamagedFile
 from mcreason.common.files import read_versioned, write_json
 from mcreason.common.question import whole_characters
 from mcreason.data.datasets.catalog import DATA_SETS
-from mcreason.data.sources import GENERATED, Source
+from mcreason.data.file_set import GENERATED
+from mcreason.data.sources import Source
 from mcreason.training.config.loading import flatten, to_tree
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.runs import init_from, migrations
