@@ -28,7 +28,8 @@ from mcreason.common.process_group import chunks
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.inputs.features import Features, encoded_tokens
-from mcreason.training.planning.memory_plan import empty_reader, first_layers
+from mcreason.training.checks import empty_reader
+from mcreason.training.planning.memory_plan import first_layers
 
 aten = torch.ops.aten
 COUNTED_STEPS = 4

@@ -13,6 +13,7 @@ from mcreason.benchmarks.case import Case
 from mcreason.benchmarks.rounds import BaselineSearch, compare
 from mcreason.benchmarks.runner import measure
 from mcreason.inference.batching import answering_dtype
+from mcreason.training.checks import empty_reader
 from mcreason.training.distributed.cluster import DTYPES
 from mcreason.training.distributed.machine import cores
 from mcreason.training.distributed.memory import Setup
@@ -69,7 +70,7 @@ def memory(bench: Bench) -> Results:
         recipe = bench.recipe_in(case.layout)
         model = replace(recipe.model, attention=case.attention or "auto")  # type: ignore[arg-type]
         step = bench.features(case.layout, [synthetic.longest_question(recipe)] * bench.batch)
-        footprint = memory_plan.Footprint.of(memory_plan.empty_reader(model, bench.backbone), step[0])
+        footprint = memory_plan.Footprint.of(empty_reader(model, bench.backbone), step[0])
         planned = memory_plan.make_plan(footprint, recipe.train, setup, int(capacity)).total
         # With a backend the process starts afresh. A fork would not count the libraries' pages that it never touches.
         result = measure(replace(case, backend="ddp"), recipe, [step], bench.folder, bench.options.memory)

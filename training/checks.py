@@ -30,13 +30,17 @@ def checked_reader(recipe: Recipe, backbone: Backbone, start: StartingPoint | No
     if model.pretrained and not recipe.train.init_from:
         fetch_weights(model.backbone)
         backbone.build(model.backbone, model.entailment, device_map="meta")
-    with BUILDING, torch.device("meta"):
-        reader = Reader(model, backbone, pretrained=False, head=None if model.head in HEADS else _head_on_cpu)  # type: ignore[arg-type]
+    reader = empty_reader(model, backbone)
     if start:
         start.fill(reader)
     if model.attention == "triton":  # the others are never refused, and `auto` would hold its trial
         reader.choose_attention(cluster.device, DTYPES[cluster.precision], cluster)
     return reader
+
+
+def empty_reader(config: ModelConfig, backbone: Backbone) -> Reader:
+    with BUILDING, torch.device("meta"):
+        return Reader(config, backbone, pretrained=False, head=None if config.head in HEADS else _head_on_cpu)  # type: ignore[arg-type]
 
 
 def _head_on_cpu(width: int, config: ModelConfig) -> Head:

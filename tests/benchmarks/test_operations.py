@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from mcreason.benchmarks import operations
 from mcreason.modeling.backbones.backbone import Backbone
+from mcreason.training.checks import empty_reader
 from mcreason.training.config.loading import load_recipe
 from mcreason.training.planning import memory_plan, step_time, synthetic
 
@@ -44,9 +45,7 @@ def test_plans_model_of_a_layer_follows_the_counts(name):
     backbone = Backbone(synthetic.architecture(recipe.model.backbone), synthetic.word_tokenizer())
     step = list(map(backbone.featurizer(recipe.model), synthetic.questions(synthetic.LENGTHS["reclor"], False, 8)))
     for row in operations.layer_rows(recipe.model, backbone, [step]):
-        reader = memory_plan.empty_reader(
-            replace(recipe.model, attention=row["attention"]), memory_plan.first_layers(backbone, 1)
-        )
+        reader = empty_reader(replace(recipe.model, attention=row["attention"]), memory_plan.first_layers(backbone, 1))
         shape = memory_plan.Footprint.of(reader, step[0]).model
         assert step_time.layer_operations(shape) == pytest.approx(row["operations"], rel=0.2)
         traffic = step_time.layer_traffic(shape, row["tokens"], step_time.mean_length(step), "bf16")

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from mcreason.modeling.inputs.bucketing import FASTEST_TOKENS
+from mcreason.training.config.loop_config import LoopConfig
 
 if TYPE_CHECKING:
     from mcreason.modeling.reader import Reader
@@ -146,8 +147,10 @@ class Fit:
     fits: bool
 
 
-def choose(size: ModelSize, setup: Setup, memory: int, least_tokens: int, checkpointing: bool | str) -> Fit:
-    """The largest useful micro-batch within `memory` bytes. `least_tokens` cannot be split, as of one question."""
+def choose(size: ModelSize, setup: Setup, memory: int, largest: int, settings: LoopConfig) -> Fit:
+    """Return the largest useful micro-batch within `memory` bytes. The largest example has `largest` tokens."""
+    least_tokens = largest * min(settings.micro_batch_size or 1, settings.global_batch_size)
+    checkpointing = settings.gradient_checkpointing
     room = USABLE * memory - sum(fixed_bytes(size, setup).values())
     for recompute in (False, True) if checkpointing == "auto" else (bool(checkpointing),):
         tokens = int(room // bytes_per_token(size, setup, recompute))

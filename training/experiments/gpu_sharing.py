@@ -12,11 +12,12 @@ import torch
 from mcreason.common.devices import best_precision
 from mcreason.common.errors import UserError
 from mcreason.modeling.backbones.backbone import Backbone
+from mcreason.training.checks import empty_reader
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.distributed.machine import cores
 from mcreason.training.distributed.memory import Setup
 from mcreason.training.planning import hardware
-from mcreason.training.planning.memory_plan import Footprint, empty_reader, make_plan
+from mcreason.training.planning.memory_plan import Footprint, make_plan
 from mcreason.training.planning.workload import footprint_of
 from mcreason.training.runs.seen_record import run_sources
 

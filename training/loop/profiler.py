@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -76,8 +76,7 @@ class StepProfiler:
             self.cluster.wait()
             self._lap("wait")
 
-        with ExitStack() as hooks:
-            hooks.callback(self.model.register_forward_hook(after_forward).remove)
+        with self.model.register_forward_hook(after_forward):
             self.cluster.wait()
             self._lap(None)
             yield

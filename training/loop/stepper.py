@@ -3,15 +3,14 @@
 import heapq
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate.utils import send_to_device
 
 from mcreason.common.errors import OutOfMemory, is_out_of_memory
-from mcreason.training.config.loop_config import LoopConfig, TrainConfig
+from mcreason.modeling.backbones.pretrained import BUILDING
+from mcreason.training.config.loop_config import LoopConfig
 from mcreason.training.distributed import memory
 from mcreason.training.distributed.cluster import Cluster
 from mcreason.training.distributed.engine import MicroBatch, start_engine
@@ -29,9 +28,7 @@ class Stepper:
         self.task, self.settings, self.cluster = task, settings, cluster
         self.schedule = Schedule(settings, len(task.sizes))
         self.setup = memory.Setup(cluster.device.type, cluster.precision, cluster.backend, cluster.world_size)
-        self.max_examples = settings.micro_batch_size
-        least = max(task.sizes) * min(self.max_examples or 1, settings.global_batch_size)
-        self.fit = memory.choose(task.model_size, self.setup, cluster.memory(), least, settings.gradient_checkpointing)
+        self.fit = memory.choose(task.model_size, self.setup, cluster.memory(), max(task.sizes), settings)
         if self.fit.checkpointing:
             task.checkpoint_layers()
         if not self.fit.fits:
@@ -44,27 +41,17 @@ class Stepper:
                 raise OutOfMemory(f"out of memory for the weights and the optimizer. {remedy}") from error
             raise
         self._untried = True
-        self._profiler: StepProfiler | None = None
+        self.profiler: StepProfiler | None = None
         self.num_correct: torch.Tensor | None = None
         """This process's right answers in the last step, for a model that counts them."""
 
-    @contextmanager
-    def profiling(self, folder: Path, steps_done: int) -> Iterator[None]:
-        """Profile the first steps inside this block, if `train.profile` asks for it."""
-        if isinstance(self.settings, TrainConfig) and self.settings.profile:
-            self._profiler = StepProfiler(self.task.model, self.cluster, folder, steps_done + 1, self.schedule.steps)
-        try:
-            yield
-        finally:
-            if self._profiler:
-                self._profiler.close()
-
     def step(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
         self.task.model.train()
-        if self._profiler is None:
-            return self.engine.step(self._micro_batches(step), self.schedule.lr_scale(step))
-        with self._profiler.watch(step, self._micro_batches(step)) as micro_batches:
-            return self.engine.step(micro_batches, self.schedule.lr_scale(step))
+        with BUILDING:  # a model built in another thread would draw from the random numbers that dropout uses
+            if self.profiler is None:
+                return self.engine.step(self._micro_batches(step), self.schedule.lr_scale(step))
+            with self.profiler.watch(step, self._micro_batches(step)) as micro_batches:
+                return self.engine.step(micro_batches, self.schedule.lr_scale(step))
 
     def _micro_batches(self, step: int) -> Iterator[MicroBatch]:
         indices, sizes, cluster = self.schedule.indices(step), self.task.sizes, self.cluster
@@ -90,13 +77,13 @@ class Stepper:
 
     def _plan(self, indices: list[int]) -> list[list[list[int]]]:
         return shard_micro_batches(
-            indices, self.task.sizes, self.cluster.world_size, self.fit.tokens, self.max_examples
+            indices, self.task.sizes, self.cluster.world_size, self.fit.tokens, self.settings.micro_batch_size
         )
 
     def remedies(self) -> str:
         """Return the settings to try when memory runs out."""
         remedies = []
-        if self.max_examples != 1:
+        if self.settings.micro_batch_size != 1:
             remedies.append(f"{self.section}.micro_batch_size=1")
         if not self.fit.checkpointing:
             remedies.append(f"{self.section}.gradient_checkpointing=true")

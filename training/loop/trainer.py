@@ -11,12 +11,12 @@ import torch
 from mcreason.common.errors import DamagedFile, OutOfMemory, is_out_of_memory
 from mcreason.common.files import recover
 from mcreason.inference.checkpoint import frozen_digest
-from mcreason.modeling.backbones.pretrained import BUILDING
-from mcreason.training.config.loop_config import LoopConfig
+from mcreason.training.config.loop_config import LoopConfig, TrainConfig
 from mcreason.training.distributed import memory
 from mcreason.training.distributed.cluster import Cluster
 from mcreason.training.loop import signals
 from mcreason.training.loop.monitor import Monitor
+from mcreason.training.loop.profiler import StepProfiler
 from mcreason.training.loop.stepper import Stepper
 from mcreason.training.loop.task import Evaluation, Task
 from mcreason.training.runs import best_model, checkpoints
@@ -53,27 +53,26 @@ class Trainer(Stepper):
         if self.damage and self.best:
             raise best_model.beyond_repair(folder, self.damage, self.best["step"])
         self.engine.close()
-        return self._report(self.at, monitor)
-
-    def step(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
-        with BUILDING:  # a model built in another thread would draw from the random numbers that dropout uses
-            return super().step(step)
+        return self._report(monitor)
 
     def _run(self, folder: Path, model_files: Sequence[str]) -> Monitor:
         cluster = self.cluster
         done = self._resume(folder, model_files)
         self.at = done["step"]
+        if isinstance(self.settings, TrainConfig) and self.settings.profile:
+            self.profiler = StepProfiler(self.task.model, cluster, folder, self.at + 1, self.schedule.steps)
         with signals.deferred() as stop_request:
             metrics_log = MetricsLog(folder, self.at, self.settings) if cluster.is_main else None
             monitor = Monitor(self.task, self.schedule, cluster, metrics_log, done)
             finished = False
             try:
-                with self.profiling(folder, self.at):
-                    self._train(folder, monitor, stop_request)
+                self._train(folder, monitor, stop_request)
                 finished = True
             finally:
                 if metrics_log:
                     metrics_log.close(finished)
+                if self.profiler:
+                    self.profiler.close()
             if cluster.any(stop_request.made)[0]:  # it came during the last evaluation
                 raise signals.Stopped(f"Stopped after step {self.at}, the last, and saved")
         return monitor
@@ -84,7 +83,7 @@ class Trainer(Stepper):
         if self.at and schedule.evaluates(self.at):  # a checkpoint comes before its step's evaluation
             self._evaluate(folder, self.at, monitor)
         with cluster.progress(desc=self.task.name, total=schedule.steps, initial=self.at, unit="step") as bar:
-            while not self._finished(self.at):
+            while not self._finished():
                 self.at = step = self.at + 1
                 monitor.record(step, *self.step(step), self.num_correct)
                 bar.update()
@@ -105,9 +104,9 @@ class Trainer(Stepper):
         if saved_step != self.at and (schedule.saves_last or cluster.any(stop_request.made)[0]):
             self._save(folder, self.at, monitor)
 
-    def _finished(self, step: int) -> bool:
-        waited = (step - self.best["step"]) // self.schedule.eval_every if self.best else 0
-        return step >= self.schedule.steps or waited >= (self.settings.patience or self.schedule.steps)
+    def _finished(self) -> bool:
+        waited = (self.at - self.best["step"]) // self.schedule.eval_every if self.best else 0
+        return self.at >= self.schedule.steps or waited >= (self.settings.patience or self.schedule.steps)
 
     def _evaluate(self, folder: Path, step: int, monitor: Monitor) -> None:
         result = self._score(folder, step)
@@ -184,13 +183,13 @@ class Trainer(Stepper):
         self._keep(folder, self._score(folder, best_step))
         return True
 
-    def _report(self, step: int, monitor: Monitor) -> dict[str, Any]:
+    def _report(self, monitor: Monitor) -> dict[str, Any]:
         assert self.best is not None
         totals = monitor.totals
         return {
             **self.best["metrics"],
             "best_step": self.best["step"],
-            "steps": step,
+            "steps": self.at,
             "seconds": round(monitor.seconds(), 1),
             "examples_per_second": totals["examples"] / totals["training_seconds"],
             "tokens_per_second": totals["tokens"] / totals["training_seconds"],

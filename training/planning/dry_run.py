@@ -23,7 +23,7 @@ from mcreason.training.runs.run_folder import RunFolder, is_in_use
 def dry_run(recipe: Recipe, processes: int, backend: str | None) -> tuple[dict[str, Any], list[str]]:
     """The report for `--json`, and the same as lines of text."""
     check_gpus(processes)
-    settle(recipe.train, backend, processes)
+    launch = settle(recipe.train, backend, processes)
     with checked_run(recipe, Cluster(recipe.train)) as run, tempfile.TemporaryDirectory() as scratch:
         output, state = run.folder.path, _state(run.folder)
         shared = overlap.warn_of_overlap(run.sources, run.seen_before)
@@ -35,8 +35,8 @@ def dry_run(recipe: Recipe, processes: int, backend: str | None) -> tuple[dict[s
             split: {"source": run.sources[split].title, "questions": len(each), "cut": each.cuts()}
             for split, each in features.items()
         }
-        work = workload.of_features(recipe, features["train"], features.get("dev"))
-    estimate, estimate_lines = _estimate(work, processes, backend)
+        work = workload.of_features(recipe, run.empty_reader, features["train"], features.get("dev"))
+    estimate, estimate_lines = _estimate(work, processes, launch.backend)
     free_bytes = shutil.disk_usage(next(path for path in (output, *output.absolute().parents) if path.exists())).free
     made = [name for name in recipe.evidence.sources if name != "given"]
 
@@ -52,11 +52,9 @@ def dry_run(recipe: Recipe, processes: int, backend: str | None) -> tuple[dict[s
     return report | {"settings": flatten(to_tree(recipe))}, lines
 
 
-def _estimate(work: workload.Workload, processes: int, backend: str | None) -> tuple[dict[str, Any], list[str]]:
+def _estimate(work: workload.Workload, processes: int, backend: str) -> tuple[dict[str, Any], list[str]]:
     """The steps, memory, disk space and time on this machine: for `--json`, and as lines of text."""
-    machine = hardware.measure(default_device(), work.settings.precision)
-    if backend is None or backend == "ddp":
-        backend = "ddp" if processes > 1 else "single"
+    machine = hardware.measure(default_device(), work.recipe.train.precision)
     result = forecast(work, machine, backend, processes, None)
     plan, model, capacity = result.plan, work.footprint.model, machine.memory_each(processes)
     figures = {

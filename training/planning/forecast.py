@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from mcreason.training.distributed.memory import Setup
+from mcreason.training.distributed.memory import Setup, choose
 from mcreason.training.planning import memory_plan
 from mcreason.training.planning.bench_results import BenchResults
 from mcreason.training.planning.hardware import Hardware
@@ -33,7 +33,7 @@ class Forecast:
 def forecast(
     workload: Workload, hardware: Hardware, backend: str, processes: int, bench: BenchResults | None
 ) -> Forecast:
-    settings, schedule, size = workload.settings, workload.schedule, workload.footprint.model
+    settings, schedule, size = workload.recipe.train, workload.schedule, workload.footprint.model
     setup = Setup(hardware.device, hardware.precision, backend, processes)
     capacity = hardware.memory_each(processes)
     nearest = bench.nearest(setup) if bench else None
@@ -41,7 +41,8 @@ def forecast(
         size = replace(size, keeps_scores=nearest.model.work.model.keeps_scores)
     batch = min(settings.global_batch_size, workload.train.questions)
     work = StepWork(size, workload.train.tokens, workload.length, batch, settings.micro_batch_size)
-    model = StepModel(work, hardware, setup, workload.footprint.fit(settings, setup, capacity))
+    fit = choose(workload.footprint.model, setup, capacity, workload.footprint.question_tokens, settings)
+    model = StepModel(work, hardware, setup, fit)
 
     step = model.step_seconds() * (nearest.scale if nearest else 1)
     evaluations = math.ceil(schedule.steps / schedule.eval_every)

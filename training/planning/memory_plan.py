@@ -4,12 +4,11 @@ import copy
 import math
 from dataclasses import dataclass, replace
 
-import torch
-
 from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.inputs.features import Features, batch_tokens
 from mcreason.modeling.reader import Reader
+from mcreason.training.checks import empty_reader
 from mcreason.training.config.loop_config import TrainConfig
 from mcreason.training.distributed import memory
 from mcreason.training.planning import synthetic
@@ -28,11 +27,6 @@ class Footprint:
         tokens = batch_tokens(largest)
         return cls(memory.ModelSize.of_reader(reader, max(map(len, largest["input_ids"])), tokens), tokens)
 
-    def fit(self, train: TrainConfig, setup: memory.Setup, capacity: int) -> memory.Fit:
-        """The micro-batch and checkpointing that training would choose."""
-        least = self.question_tokens * min(train.micro_batch_size or 1, train.global_batch_size)
-        return memory.choose(self.model, setup, capacity, least, train.gradient_checkpointing)
-
 
 @dataclass(frozen=True)
 class MemoryPlan:
@@ -46,11 +40,6 @@ class MemoryPlan:
     @property
     def total(self) -> int:
         return sum(self.parts.values())
-
-
-def empty_reader(config: ModelConfig, backbone: Backbone) -> Reader:
-    with torch.device("meta"):
-        return Reader(config, backbone, pretrained=False)
 
 
 def is_fast(config: ModelConfig, backbone: Backbone) -> bool:
@@ -72,7 +61,8 @@ def backends(device: str, processes: int) -> list[str]:
 
 def make_plan(footprint: Footprint, train: TrainConfig, setup: memory.Setup, capacity: int) -> MemoryPlan:
     model, question = footprint.model, footprint.question_tokens
-    fit, share = footprint.fit(train, setup, capacity), math.ceil(train.global_batch_size / setup.processes)
+    fit = memory.choose(model, setup, capacity, question, train)
+    share = math.ceil(train.global_batch_size / setup.processes)
     micro_batch = min(fit.tokens // question, train.micro_batch_size or share, share)
     activations = micro_batch * question * memory.bytes_per_token(model, setup, fit.checkpointing)
     parts = {**memory.fixed_bytes(model, setup), "activations": activations}

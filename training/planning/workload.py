@@ -18,7 +18,7 @@ from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.backbones.pretrained import load_tokenizer
 from mcreason.modeling.inputs.features import Featurizer, batch_tokens
 from mcreason.modeling.reader import Reader
-from mcreason.training.config.loop_config import TrainConfig
+from mcreason.training.checks import empty_reader
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.distributed.memory import ModelSize
 from mcreason.training.feature_cache import FeatureSet
@@ -43,18 +43,21 @@ class SplitStats(NamedTuple):
 class Workload:
     """What a recipe asks of any hardware."""
 
-    settings: TrainConfig
+    recipe: Recipe
     footprint: memory_plan.Footprint
     train: SplitStats
     dev: SplitStats | None
     length: float
     """As `StepWork.length`."""
-    runs: int = 1
-    """The whole job's time as a multiple of one training's. Cross-validation makes it more than 1."""
+
+    @property
+    def runs(self) -> int:
+        """The job's time in trainings. Cross-validation trains k times on (k - 1) / k of the data, then on all."""
+        return 1 if self.recipe.data.fold else self.recipe.data.folds or 1
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(self.settings, self.train.questions)
+        return Schedule(self.recipe.train, self.train.questions)
 
     @property
     def checkpoint_bytes(self) -> int:
@@ -69,7 +72,7 @@ class Workload:
     @property
     def disk_bytes(self) -> int:
         """The most that the run holds at once. A new checkpoint or model is whole before the old one goes."""
-        return (self.settings.keep_checkpoints + 1) * self.checkpoint_bytes + 2 * self.model_bytes
+        return (self.recipe.train.keep_checkpoints + 1) * self.checkpoint_bytes + 2 * self.model_bytes
 
 
 def open_backbone(recipe: Recipe) -> Backbone:
@@ -86,7 +89,7 @@ def open_backbone(recipe: Recipe) -> Backbone:
 
 def open_reader(recipe: Recipe) -> Reader:
     """The recipe's reader, without weights."""
-    reader = memory_plan.empty_reader(recipe.model, open_backbone(recipe))
+    reader = empty_reader(recipe.model, open_backbone(recipe))
     if not reader.encoder.fast:  # it refuses Triton's kernels, on any device
         reader.choose_attention(torch.device("cpu"), torch.float32)
     return reader
@@ -112,27 +115,22 @@ def of_recipe(recipe: Recipe, reader: Reader) -> Workload:
     sized = {split: SplitStats(sampled[split][0], list(map(batch_tokens, rows))) for split, rows in features.items()}
     footprint = footprint_of(recipe, reader, max(len(question.options) for question in sampled["train"][1]))
     length = mean_length(features["train"])
-    return Workload(recipe.train, footprint, sized["train"], sized.get("dev"), length, _runs(recipe))
+    return Workload(recipe, footprint, sized["train"], sized.get("dev"), length)
 
 
-def of_features(recipe: Recipe, train: FeatureSet, dev: FeatureSet | None) -> Workload:
-    """The workload by a run's real features. No weights are loaded."""
+def of_features(recipe: Recipe, reader: Reader, train: FeatureSet, dev: FeatureSet | None) -> Workload:
+    """The workload by a run's real features."""
 
     def sample(features: FeatureSet) -> list[int]:
         return np.linspace(0, len(features) - 1, min(len(features), SAMPLE)).astype(int).tolist()
 
     def stats(features: FeatureSet) -> SplitStats:
-        return SplitStats(len(features), [int(features.sizes[index]) for index in sample(features)])
+        return SplitStats(len(features), [features.sizes[index] for index in sample(features)])
 
-    reader, largest = memory_plan.empty_reader(recipe.model, Backbone.open(recipe.model)), int(max(train.sizes))
+    largest = max(train.sizes)
     footprint = memory_plan.Footprint(ModelSize.of_reader(reader, int(train.column("length").max()), largest), largest)
     length = mean_length(train.take(sample(train)))
-    return Workload(recipe.train, footprint, stats(train), stats(dev) if dev else None, length, _runs(recipe))
-
-
-def _runs(recipe: Recipe) -> int:
-    """Cross-validation trains k times on (k - 1) / k of the data, and then once on all of it."""
-    return 1 if recipe.data.fold else recipe.data.folds or 1
+    return Workload(recipe, footprint, stats(train), stats(dev) if dev else None, length)
 
 
 def _public(recipe: Recipe) -> dict[str, Sampled] | None:

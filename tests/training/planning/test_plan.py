@@ -11,10 +11,11 @@ from transformers import AutoConfig
 
 from mcreason.common.errors import UserError
 from mcreason.data import splits
+from mcreason.training.checks import empty_reader
 from mcreason.training.config.loading import CONFIGS, load_recipe, read_yaml
 from mcreason.training.distributed.memory import Fit, ModelSize, Setup
 from mcreason.training.feature_cache import FeatureSet
-from mcreason.training.planning import memory_plan, synthetic
+from mcreason.training.planning import synthetic
 from mcreason.training.planning.dry_run import dry_run
 from mcreason.training.planning.hardware import Hardware
 from mcreason.training.planning.step_time import StepModel, StepWork
@@ -62,7 +63,7 @@ def test_dagatns_steps_state_and_disk_are_those_worked_out_by_hand():
     layer = 6 * 1024**2 + 2 * 1024 * 4096 + 12_288 + 1_024
     encoder = 48 * layer + 50_265 * 1024 + 1024 * 1024 + 2_048
     recipe = load_recipe("dagatn-reclor")
-    reader = memory_plan.empty_reader(recipe.model, open_backbone(recipe))
+    reader = empty_reader(recipe.model, open_backbone(recipe))
     assert sum(each.numel() for each in reader.encoder.parameters()) == encoder
     count = encoder + sum(each.numel() for each in reader.head.parameters())
 
@@ -125,7 +126,7 @@ def test_times_come_from_a_version_1_benchmark_and_one_of_another_model_is_refus
     recipe = load_recipe("quickstart", {"model.backbone": backbone()})
     opened = open_backbone(recipe)
     features = FeatureSet(splits.sources_of(recipe.data)["train"], opened.featurizer(recipe.model))
-    shape = ModelSize.of_reader(memory_plan.empty_reader(recipe.model, opened), 200, 800)
+    shape = ModelSize.of_reader(empty_reader(recipe.model, opened), 200, 800)
     row = {"contender": "ours", "layout": "separate", "attention": "cpu", "precision": "fp32", "memory_cap": None}
     row |= {"shape": asdict(shape), "fit": asdict(Fit(1024, False, True)), "questions_per_second": 1}
     row |= {"sizes": list(map(int, features.sizes)), "mean_length": float(features.column("length").mean())}
@@ -201,6 +202,15 @@ def test_finetune_is_planned_with_the_settings_and_the_folds_that_it_will_choose
     assert result["times"][0]["seconds"] / twice["times"][0]["seconds"] == pytest.approx(
         dry["settings"]["data.folds"] / 2
     )
+
+
+def test_an_outside_head_may_compute_while_it_is_built(job, tmp_path, monkeypatch):
+    code = "import torch\nfrom mcreason import Head\nclass Eager(Head):\n    def __init__(self, width, config):\n"
+    code += "        super().__init__(width, config)\n        self.scale = torch.ones(3).sum().item()\n"
+    (tmp_path / "eager_heads.py").write_text(code)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    job |= {"model.head": "eager_heads:Eager"}
+    assert planned(*job.words())["steps"] == dry_run(job.load(), 1, None)[0]["steps"]
 
 
 def test_an_outside_head_is_planned_by_its_weights_and_what_it_keeps(job, tmp_path, monkeypatch):
