@@ -75,11 +75,6 @@ def _check(name: str, work: Callable[[], str], remedy: str) -> Finding:
         return Finding("FAILED", name, f"{cause}. {remedy}")
 
 
-def _need(package: str, remedy: str = "") -> None:
-    if not find_spec(package):
-        raise Skip(f"{package} is not installed: {remedy or f'pip install {package}'}")
-
-
 def _agreement(ours: list[torch.Tensor], theirs: list[torch.Tensor], precision: str) -> str:
     errors = torch.stack([(a.float() - b).norm() / b.norm() for a, b in zip(ours, theirs, strict=True)])
     if not errors.max() <= TOLERANCES[precision]:
@@ -121,7 +116,7 @@ class Doctor:
             yield _check(name, partial(self._like_reference, run), remedy)
 
     def _runs(self) -> list[tuple[str, TinyRun, str]]:
-        """Each with the name of its check, and the remedy."""
+        """Return (the name of the check, its run, the remedy) for each run."""
         runs = [("training from a saved backbone", TinyRun(best_precision(), on_cpu=not self.gpu), "No run can work.")]
         if self.quick:
             return runs
@@ -153,7 +148,9 @@ class Doctor:
         return f"{' and '.join(needed)} found"
 
     def _scatter(self) -> str:
-        _need("torch_scatter", "torch's own scatter serves, or pip install --no-build-isolation torch-scatter")
+        if not find_spec("torch_scatter"):
+            remedy = "torch's own scatter serves, or pip install --no-build-isolation torch-scatter"
+            raise Skip(f"torch_scatter is not installed: {remedy}")
         kernels = scatter.kernels_for(self.device.type)
         if kernels is scatter.TORCH:
             raise ValueError(f"it is installed, but does not load for {self.device.type}")
@@ -230,11 +227,11 @@ class Doctor:
 
     def _save_tiny(self, name: str) -> ModelConfig:
         """A folder like a published backbone's, weights included, as loading them takes branches of its own."""
-        shape = synthetic.architecture(BACKBONES[name])
-        shape.update({**TINY, "initializer_range": 0.07})
-        location = synthetic.save_backbone(self.folder / name, shape, synthetic.word_tokenizer())
+        architecture = synthetic.architecture(BACKBONES[name])
+        architecture.update({**TINY, "initializer_range": 0.07})
+        location = synthetic.save_backbone(self.folder / name, architecture, synthetic.word_tokenizer())
         torch.manual_seed(0)
-        AutoModel.from_config(shape).save_pretrained(location)
+        AutoModel.from_config(architecture).save_pretrained(location)
         return ModelConfig(str(location), dropout=0.0)
 
 

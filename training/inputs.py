@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def backbone_digests(recipe: Recipe, only: str | None) -> dict[str, str]:
-    """By their keys in the recipe, with that of an outside head's code. `only` names a generator to train alone."""
+    """Return the digests of the backbones and of an outside head's code. `only` names a generator to train alone."""
     found = {key: backbone_digest(name, weights) for key, (name, weights) in _backbones(recipe, only).items()}
     if recipe.model.head in HEADS and recipe.model.head_settings:
         log.warning("model.head_settings are for a head of your own, and %s does not read them", recipe.model.head)
@@ -76,7 +76,7 @@ def remaining_digests(recipe: Recipe) -> dict[str, str]:
 
 
 def _backbones(recipe: Recipe, only: str | None) -> dict[str, tuple[str, bool]]:
-    """Each one's name, and whether the run reads its weights."""
+    """Return (name, whether the run reads its weights) for each backbone, by its key in the recipe."""
     model, evidence = recipe.model, recipe.evidence
     found = (
         {} if only else {"model.backbone": (backbone_location(recipe), model.pretrained and not recipe.train.init_from)}

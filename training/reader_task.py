@@ -14,7 +14,6 @@ from mcreason.common.question import Question
 from mcreason.inference import scoring
 from mcreason.modeling.inputs.batch import Batch
 from mcreason.modeling.inputs.bucketing import bucket_by_size
-from mcreason.modeling.inputs.features import Featurizer
 from mcreason.modeling.reader import Reader
 from mcreason.training.config.loop_config import TrainConfig
 from mcreason.training.distributed.memory import ModelSize
@@ -25,7 +24,9 @@ Finish = Callable[[Path, dict[str, Tensor], list[list[float]] | None], None]
 
 
 @dataclass(frozen=True)
-class _WithoutEvidence:
+class WithoutEvidence:
+    """A view that can be read again and again, as a `FeatureSet` needs."""
+
     questions: Iterable[Question]
 
     def __iter__(self) -> Iterator[Question]:
@@ -38,14 +39,6 @@ class EvidenceDropout:
     def __init__(self, settings: TrainConfig, bare: FeatureSet) -> None:
         self.settings, self.bare = settings, bare
         self._epoch, self._dropped = -1, np.zeros(0, bool)
-
-    @classmethod
-    def of(
-        cls, settings: TrainConfig, questions: Iterable[Question], featurizer: Featurizer
-    ) -> "EvidenceDropout | None":
-        if not settings.evidence_dropout:
-            return None
-        return cls(settings, FeatureSet(_WithoutEvidence(questions), featurizer))
 
     def dropped(self, epoch: int) -> np.ndarray:
         """A flag for each question."""

@@ -40,7 +40,7 @@ from mcreason.training.feature_cache import FeatureSet
 from mcreason.training.finetune.folds import check_folds, cross_validate
 from mcreason.training.finetune.untrained import score_untrained
 from mcreason.training.loop.trainer import Trainer
-from mcreason.training.reader_task import EvidenceDropout, ReaderTask, predict, write_predictions
+from mcreason.training.reader_task import EvidenceDropout, ReaderTask, WithoutEvidence, predict, write_predictions
 from mcreason.training.runs import best_model, checkpoints
 from mcreason.training.runs.credits import record_credits
 from mcreason.training.runs.model_card import write_card
@@ -212,9 +212,9 @@ class TrainingRun:
 
     def _fit(self, reader: Reader, questions: dict[str, Iterable[Question]]) -> dict[str, Any]:
         settings, cluster, folder = self.recipe.train, self.cluster, self.folder.path
-        dropout = (
-            EvidenceDropout.of(settings, questions["train"], self.featurizer) if self.recipe.evidence.sources else None
-        )
+        dropout = None
+        if settings.evidence_dropout and self.recipe.evidence.sources:
+            dropout = EvidenceDropout(settings, FeatureSet(WithoutEvidence(questions["train"]), self.featurizer))
         finish = partial(self._save, reader)
         task = ReaderTask(reader, self.features["train"], self.features.get("dev"), finish, dropout)
         trainer = Trainer(task, replace(settings, micro_batch_size=cluster.micro_batch_size), cluster)
@@ -258,7 +258,7 @@ class TrainingRun:
         if self.recipe.evidence.sources:
             figures["evidence_effect"] = None
         if weighs_evidence:
-            bare = FeatureSet([question.without_evidence() for question in questions["dev"]], self.featurizer)
+            bare = FeatureSet(WithoutEvidence(questions["dev"]), self.featurizer)
             with self.cluster.autocast():
                 effect = evidence_effect(reader, bare, summary["dev_accuracy"], self.cluster, budget)
             figures["evidence_effect"] = effect

@@ -84,7 +84,9 @@ class Cluster(Group):
         timeout = timedelta(seconds=train.timeout_seconds)
         if gpu and not check_cuda_p2p_ib_support():  # RTX 40 cards on old drivers, as `accelerate launch` has it
             os.environ.update(NCCL_P2P_DISABLE="1", NCCL_IB_DISABLE="1")
-        plugin = self._plugin(deepspeed_config(launch, self.precision, self.world_size)) if self.zero else None
+        if self.zero and "RANK" not in os.environ:
+            raise UserError("ZeRO-2 needs a launcher: use `mcreason train --backend zero2` or `accelerate launch`")
+        plugin = DeepSpeedPlugin(deepspeed_config(launch, self.precision, self.world_size)) if self.zero else None
         if self.backend == "single":
             process_group = InitProcessGroupKwargs(backend=None)
         else:  # without a named backend, Accelerate takes DeepSpeed's processes on CPUs to be one
@@ -111,11 +113,6 @@ class Cluster(Group):
             from deepspeed.utils import groups
 
             groups._WORLD_GROUP = dist.new_group(timeout=timeout)  # the one that DeepSpeed makes has torch's timeout
-
-    def _plugin(self, config: dict[str, Any]) -> DeepSpeedPlugin:
-        if "RANK" not in os.environ:
-            raise UserError("ZeRO-2 needs a launcher: use `mcreason train --backend zero2` or `accelerate launch`")
-        return DeepSpeedPlugin(hf_ds_config=config)
 
     def close(self) -> None:
         if dist.is_initialized():

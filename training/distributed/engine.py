@@ -98,11 +98,12 @@ class Engine(ABC):
         self.optimizer.state.clear()
         self.cluster.accelerator.free_memory()
 
-    def _accumulating(self, last: bool) -> AbstractContextManager[Any]:
-        return nullcontext()
+    def autocast(self) -> AbstractContextManager[Any]:
+        """ZeRO-2 needs none, as its weights are in the chosen precision."""
+        return nullcontext() if self.cluster.zero else self.cluster.autocast()
 
     @abstractmethod
-    def autocast(self) -> AbstractContextManager[Any]: ...
+    def _accumulating(self, last: bool) -> AbstractContextManager[Any]: ...
 
     @abstractmethod
     def _backward(self, loss: Tensor, last: bool) -> None: ...
@@ -143,9 +144,6 @@ class ReplicatedEngine(Engine):
             _add_embedding_gradients_in_place(model)
         # Accelerate's own scaler is off on a CPU, where this one can be tested.
         self.scaler = torch.amp.GradScaler(cluster.device.type, enabled=cluster.precision == "fp16")
-
-    def autocast(self) -> AbstractContextManager[Any]:
-        return self.cluster.autocast()
 
     def _accumulating(self, last: bool) -> AbstractContextManager[Any]:
         return nullcontext() if last else self.cluster.accelerator.no_sync(self.wrapped)
@@ -221,9 +219,6 @@ class ZeroEngine(Engine):
             _add_embedding_gradients_in_place(self.model)
             self.wrapped.inside_no_sync_ctxt = self.zero._coalesce_grad_reduction = not last
         yield
-
-    def autocast(self) -> AbstractContextManager[Any]:
-        return nullcontext()
 
     def _backward(self, loss: Tensor, last: bool) -> None:
         self.wrapped.set_gradient_accumulation_boundary(last)

@@ -105,14 +105,14 @@ def settings_for(recipe: Recipe, auto: Collection[str], stats: DatasetStats, har
     # The folds together read the data k - 1 times, and the model itself once more.
     tokens = stats.tokens * (folds or 1 - (settings["data.dev_fraction"] or 0))
     if "train.epochs" not in auto:
-        lengths = [recipe.train.epochs]
+        epoch_counts = [recipe.train.epochs]
     else:
-        lengths = [3, 2] if stats.questions < (2000 if hardware.has_gpu else 200) else [2]
+        epoch_counts = [3, 2] if stats.questions < (2000 if hardware.has_gpu else 200) else [2]
     if "model.backbone" not in auto:
         model, width = supported_settings(recipe.model, auto)
-        settings |= model | {"train.epochs": lengths[0]}
+        settings |= model | {"train.epochs": epoch_counts[0]}
     else:
-        candidate, epochs = _largest_that_suits(hardware, tokens, lengths)
+        candidate, epochs = _largest_that_suits(hardware, tokens, epoch_counts)
         width = candidate.width
         settings |= {"model.backbone": candidate.name, "train.epochs": epochs}
         settings["model.frozen_layers"] = None if hardware.has_gpu else candidate.frozen_on_cpu
@@ -142,9 +142,9 @@ def _held_out(recipe: Recipe, auto: Collection[str], stats: DatasetStats) -> dic
     return {"data.dev_fraction": float(f"{min(0.2, MAX_DEV / stats.questions):.2g}"), "data.folds": None}
 
 
-def _largest_that_suits(hardware: Hardware, tokens: float, lengths: list[int]) -> tuple[Candidate, int]:
-    """Return a backbone and its epochs, from `lengths`. Where even the smallest is slow, it gets one."""
-    for candidate, epochs in product(CANDIDATES, lengths):
+def _largest_that_suits(hardware: Hardware, tokens: float, epoch_counts: list[int]) -> tuple[Candidate, int]:
+    """Return a backbone and its epochs, from `epoch_counts`. Where even the smallest is slow, it gets one."""
+    for candidate, epochs in product(CANDIDATES, epoch_counts):
         in_time = hardware.has_gpu or epochs * tokens <= candidate.tokens_per_core * hardware.cores
         if in_time and hardware.memory >= candidate.least_memory:
             return candidate, epochs
