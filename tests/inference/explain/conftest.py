@@ -13,11 +13,11 @@ from mcreason.modeling.reader import Reader
 
 
 @pytest.fixture
-def untrained(backbone, tmp_path_factory):
+def untrained(tiny_folder, tmp_path_factory):
     """From `model.*` settings to a saved model with random weights, which reads the evidence that it is given."""
 
     def make(head="dagatn", kind="deberta-v2", evidence=("given",), gate=0.0, **settings):
-        config, folder = ModelConfig(str(backbone(kind)), head=head, **settings), tmp_path_factory.mktemp("model")
+        config, folder = ModelConfig(str(tiny_folder(kind)), head=head, **settings), tmp_path_factory.mktemp("model")
         torch.manual_seed(0)
         reader = Reader(config, Backbone.open(config), pretrained=True)
         if gate:
