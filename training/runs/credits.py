@@ -33,7 +33,7 @@ class Credit(NamedTuple):
 
 
 def record_credits(folder: Path, recipe: Recipe) -> list[Credit]:
-    """Those of the run in `folder`. They are kept from its start, as the models that it started from may go."""
+    """Return the credits of the run in `folder`. They are stored at its start, as its starting models may go."""
     if not (folder / CREDITS).exists():
         settings = used_settings(flatten(to_tree(recipe)))
         write_credits(folder, list(dict.fromkeys([*_own(settings, recipe), *_inherited(settings)])))
@@ -45,7 +45,7 @@ def write_credits(folder: Path, credits: list[Credit]) -> None:
 
 
 def used_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Without those of the evidence sources that the run does not use or does not train."""
+    """Drop the settings of the evidence sources that the run does not use or does not train."""
     sections = {key.split(".")[1] for key in settings if key.startswith("evidence.") and key.count(".") > 1}
     unused = [f"evidence.{name}." for name in sections if name not in settings["evidence.sources"]]
     for name in sections:
@@ -114,14 +114,14 @@ def _starting_folder(name: str) -> Path | None:
 
 
 def _generator_credits(folder: Path, section: str) -> list[Credit]:
-    """From the run or the model that holds the generator, as `evidence/NAME` or `evidence/NAME/model`."""
+    """Return the credits of the run or model that holds the generator as `evidence/NAME` or `evidence/NAME/model`."""
     owner = next((path.parent for path in folder.parents[:2] if path.name == EVIDENCE), None)
     keys = (section, "data.train", "data.dev") if section == "evidence.textual." else (section,)
     return [each for each in _credits_in(owner) if each.setting.startswith(keys)]
 
 
 def _credits_in(folder: Path | None) -> list[Credit]:
-    """Of a model or a run. One from before `credits.json` has them in its card, or else in its settings."""
+    """Return a model's or a run's credits. One without `credits.json` has them in its card, or its settings."""
     if folder is None:
         return []
     if (folder / CREDITS).exists():
