@@ -54,7 +54,7 @@ class SentenceIndex:
     def __init__(self, folder: Path) -> None:
         count = read_versioned(folder / DESCRIPTION, FORMAT_VERSION).get("sentences")
         try:
-            self._bm25 = _bm25().load(folder, show_progress=False)
+            self._bm25 = _bm25().load(folder)
             self._text = (folder / SENTENCES).read_bytes()
         except (OSError, ValueError, EOFError, TypeError) as error:
             raise DamagedFile(f"the retrieval index {folder} is missing or damaged: {error}") from error

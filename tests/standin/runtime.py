@@ -142,6 +142,9 @@ def plugged_in():
         stack.callback(_forget_probes)
         # The modes below belong to this thread, so the backward pass must stay in it.
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        # torch's CUDA build would compile TorchScript functions for the device.
+        stack.callback(torch._C._jit_set_texpr_fuser_enabled, torch._C._jit_texpr_fuser_enabled())
+        torch._C._jit_set_texpr_fuser_enabled(False)
         future = torch.__future__
         stack.callback(future.set_swap_module_params_on_conversion, future.get_swap_module_params_on_conversion())
         future.set_swap_module_params_on_conversion(True)
