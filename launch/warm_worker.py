@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -31,6 +32,8 @@ PRELOADED = [
 NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 """Libraries ask on import whether there is a GPU. With this set, torch answers without initialising CUDA."""
 POLL_SECONDS = 0.05
+MAX_SOCKET_FOLDER = 70
+"""Bytes. The fork server's socket lies in the temporary folder, and its whole path may have 107."""
 
 
 class Request(NamedTuple):
@@ -47,8 +50,10 @@ class Request(NamedTuple):
 def _detached(threads: str) -> Iterator[None]:
     """For starting the fork server. It and its workers ignore the stop signals, and hold no pipe of the user's open."""
     environment, streams = dict(os.environ), {number: os.dup(number) for number in (1, 2)}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    mask, scratch = signal.pthread_sigmask(signal.SIG_BLOCK, ()), tempfile.gettempdir()
     try:
+        if len(os.fsencode(scratch)) > MAX_SOCKET_FOLDER:
+            tempfile.tempdir = "/tmp"
         os.environ.update({"OMP_NUM_THREADS": threads, NVML_CHECK: "1"})
         os.environ.pop("MCREASON_STORAGE", None)  # it may hold a password
         with open(os.devnull, "wb") as nowhere:
@@ -61,6 +66,7 @@ def _detached(threads: str) -> Iterator[None]:
         for number, copy in streams.items():
             os.dup2(copy, number)
             os.close(copy)
+        tempfile.tempdir = scratch
         os.environ.clear()
         os.environ.update(environment)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -130,10 +136,11 @@ def _serve(connection: Connection, environment: Mapping[str, str]) -> None:
     with suppress(EOFError, OSError):
         while True:
             if isinstance(request := connection.recv(), Request):  # a signal may come after its run has ended
-                if not request.cold:
-                    warm_up(request.recipe, with_weights=request.recipe.model.backbone == trained)
+                backbone = request.recipe.model.backbone
+                if not request.cold and "--only" not in request.arguments:  # a generator needs none of it
+                    warm_up(request.recipe, with_weights=backbone == trained)
                 connection.send(code := _supervise(request, connection))
-                trained = request.recipe.model.backbone if code == 0 else trained
+                trained = backbone if code == 0 else trained
 
 
 def _supervise(request: Request, connection: Connection) -> int:

@@ -8,6 +8,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
 
+from mcreason.common.errors import UserError
 from mcreason.modeling.heads.registry import HEADS, import_head
 
 HEAD_CODE = "head_code"
@@ -18,7 +19,10 @@ def head_digest(head: str) -> str | None:
     """Return a digest of the head's module, and of the user's modules that it imports. None for a built-in head."""
     if head in HEADS:
         return None
-    import_head(head)
+    try:
+        import_head(head)
+    except SyntaxError as error:
+        raise UserError(f"cannot import the head {head}: {error}") from error
     name = head.partition(":")[0]
     found, waiting = {}, [sys.modules[name]]
     while waiting:

@@ -32,6 +32,7 @@ def outcomes(simulations, **world):
 @pytest.mark.parametrize("world", [{"spread": 0}, {"spread": 0.03}, {"spread": 0.02, "shared": 0.6}], ids=str)
 def test_the_estimate_is_unbiased_and_its_interval_covers_the_truth(world):
     bias, coverage, flattery = outcomes(500, **world)
+    print(f"bias {bias:.4f}, coverage {coverage:.3f}, bias of the best score {flattery:.4f}")
     assert abs(bias) < 0.005 and coverage >= 0.9 and flattery > 0.015
 
 
