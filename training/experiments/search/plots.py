@@ -1,5 +1,6 @@
 """A search's two pictures, which Optuna draws."""
 
+import warnings
 from pathlib import Path
 
 import optuna
@@ -26,7 +27,8 @@ def write_plots(folder: Path, study: optuna.Study, majority: float | None) -> No
         if (value := score(trial)) is not None:
             scored.add_trial(optuna.create_trial(params=trial.params, distributions=trial.distributions, value=value))
     if why_no_importance(study.trials):
-        plot_slice(scored, target_name=TARGET)
+        with warnings.catch_warnings(action="ignore"):  # of a setting that all trials drew alike
+            plot_slice(scored, target_name=TARGET)
     else:
         plot_param_importances(scored, PedAnovaImportanceEvaluator(target_quantile=0.25), target_name=TARGET)
     _save(folder / "importance.png")
