@@ -13,6 +13,8 @@ from mcreason.common.question import Question
 from mcreason.data.twins import Fingerprint, TwinIndex
 
 SEEN, FORMAT_VERSION = "seen.json", 1
+DEV_SEEN = "dev_seen.json"
+"""The same record of a model's dev questions, which set its threshold for abstaining."""
 MAX_PER_PASSAGE = 10
 """A passage with no more questions than this is theirs, even in a file that has few others."""
 

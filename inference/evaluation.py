@@ -1,12 +1,13 @@
 """What `mcreason evaluate` reports."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 from mcreason.data.overlap import to_compare_with
-from mcreason.data.seen import UNKNOWN, Seen
+from mcreason.data.seen import DEV_SEEN, UNKNOWN, Seen
 from mcreason.data.sources import Source
 from mcreason.inference import scoring
 from mcreason.inference.job import AnswerJob
@@ -27,18 +28,16 @@ def evaluate(
         known = ", ".join(sorted(job.fields)[:50]) or "none"
         raise UserError(f"no question in {job.source.title} has a field {min(unknown)}; their other fields: {known}")
     records = _training_records(job, seen)
-    answered: list[float] = []
+    answered: list[float | None] = []  # each question's credit, or None where the model abstained
 
     def noted(answer: "Answer") -> "Answer":
-        if answer.abstained is False and answer.question.label is not None:
-            answered.append(scoring.credit(answer.probabilities, answer.question.label))
+        if job.abstains and answer.question.label is not None:
+            answered.append(None if answer.abstained else scoring.credit(answer.probabilities, answer.question.label))
         return answer
 
     scores = scoring.report(map(noted, job.answers(group, evidence)), fields, _seen_flags(job, records))
     if threshold := job.find_threshold(group, evidence):
-        right, count = sum(answered), len(answered)
-        figures = {"accuracy": right / count, "interval": scoring.interval(right, count)} if count else {}
-        scores["answered"] = {"count": count, "coverage": count / scores["count"], **figures}
+        scores["answered"] = _answered_scores(job, answered, records)
         scores["threshold"] = threshold._asdict()
     if not all(record.complete for record, _ in records):
         scores |= {key: scores.get(key) for key in ("seen_count", "unseen")} | {"seen_complete": False}
@@ -49,6 +48,20 @@ def evaluate(
     if evidence != "own":
         scores["evidence"] = evidence
     return scores
+
+
+def _answered_scores(
+    job: AnswerJob, credits: Sequence[float | None], records: Sequence[tuple[Seen, bool]]
+) -> dict[str, Any]:
+    """The accuracy is of new questions alone. Those that set the threshold reach the target by construction."""
+    model = job.models[0]
+    held_out = model.options.held_out
+    used = Seen.read(Path(model.location) / DEV_SEEN) if held_out is None else Seen.of(held_out)
+    flags = _seen_flags(job, [*records, (used, model.mend or held_out is not None)]) or [False] * len(credits)
+    new = [credit for credit, flag in zip(credits, flags, strict=True) if credit is not None and not flag]
+    count = sum(credit is not None for credit in credits)
+    figures = {"accuracy": sum(new) / len(new), "interval": scoring.interval(sum(new), len(new))} if new else {}
+    return {"count": count, "coverage": count / len(credits), "new_count": len(new), **figures}
 
 
 def _training_records(job: AnswerJob, files: Sequence[Source]) -> list[tuple[Seen, bool]]:

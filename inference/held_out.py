@@ -1,11 +1,13 @@
 """The held-out answers that a saved model keeps, for `--target-accuracy`. See docs/formats.md."""
 
 import json
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
 from mcreason.common.errors import DamagedFile
 from mcreason.common.files import read_json, read_versioned, write_json
+from mcreason.data.seen import DEV_SEEN
 from mcreason.inference.abstention import HeldOut
 from mcreason.inference.calibration import tempered
 from mcreason.inference.locate import DEV_PREDICTIONS, FOLD_PREDICTIONS
@@ -18,9 +20,13 @@ HELD_OUT = "held_out.json"
 Row = dict[str, Any]
 
 
-def save_held_out(model: Path, run: Path, temperature: float) -> None:
-    """Copy the confidence and the outcome of the run's answers on dev and on all folds. No text is kept."""
-    if found := _pooled(_rows(run / DEV_PREDICTIONS), run, temperature):
+def save_held_out(model: Path, run: Path, temperature: float, trained_on: Container[int] = ()) -> None:
+    """Copy the confidence and the outcome of the run's answers on dev and on all folds. No text is kept.
+
+    `trained_on` has the places of the dev questions that are in train too. They would set the threshold too low.
+    """
+    dev = [row for place, row in enumerate(_rows(run / DEV_PREDICTIONS)) if place not in trained_on]
+    if found := _pooled(dev, run, temperature):
         write_json(model / HELD_OUT, {"format_version": FORMAT_VERSION, **found._asdict()})
 
 
@@ -33,7 +39,7 @@ def read_held_out(model: Path) -> HeldOut | None:
             raise DamagedFile(f"{model / HELD_OUT} is damaged: it needs a confidence and an outcome for each answer")
         return found
     model = model.resolve()
-    if model.name != "model":
+    if model.name != "model" or (model / DEV_SEEN).exists():
         return None
     manifest, dev = read_json(model / MANIFEST), _rows(model.parent / DEV_PREDICTIONS)
     scores = manifest.get("scores", {}).get("dev", {"count": 0, "accuracy": 0})

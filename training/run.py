@@ -19,8 +19,8 @@ from mcreason.common.files import clean_cache
 from mcreason.common.question import Question
 from mcreason.data import splits
 from mcreason.data.datasets.submissions import why_not_accepted, write_submission
-from mcreason.data.overlap import warn_of_overlap
-from mcreason.data.seen import SEEN
+from mcreason.data.overlap import overlapping, warn_of_overlap
+from mcreason.data.seen import DEV_SEEN, SEEN, Seen
 from mcreason.inference import saved, scoring
 from mcreason.inference.calibration import fit_temperature, tempered
 from mcreason.inference.held_out import save_held_out
@@ -128,6 +128,7 @@ class TrainingRun:
         if not only:
             self.folder.digests |= cluster.on_main(partial(inputs.start_digest, recipe))
         self.features: dict[str, FeatureSet] = {}
+        self.dev_in_train: set[int] = set()
 
     def execute(self) -> dict[str, Any]:
         recipe, cluster = self.recipe, self.cluster
@@ -136,6 +137,9 @@ class TrainingRun:
         )
         report: dict[str, Any] = {"data": {split: source.title for split, source in self.sources.items()}}
         report["overlap"] = cluster.on_main(partial(warn_of_overlap, self.sources, self.seen_before))
+        if report["overlap"].get("dev"):
+            flags = cluster.on_main(partial(overlapping, self.sources["dev"], self.sources["train"], self.seen_before))
+            self.dev_in_train = {place for place, flag in enumerate(flags) if flag}
         report |= cross_validate(recipe, cluster, partial(_train, cluster=cluster))
         self.evidence.train_generators()
         questions = {split: self.evidence.questions(split) for split in self.sources}
@@ -238,7 +242,8 @@ class TrainingRun:
             write_predictions(self.folder.path / DEV_PREDICTIONS, self.features["dev"], dev)
         saved.save_reader(folder, reader, weights, {**details, "scores": scores})
         shutil.copyfile(self.folder.path / SEEN, folder / SEEN)
-        save_held_out(folder, self.folder.path, saved.read_manifest(folder)["temperature"])
+        Seen.of(self.sources.get("dev", ())).write(folder / DEV_SEEN)
+        save_held_out(folder, self.folder.path, saved.read_manifest(folder)["temperature"], self.dev_in_train)
         self.evidence.copy_generators(folder)
         write_card(folder, self.recipe, scores)
 

@@ -65,7 +65,9 @@ def _lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:
     if answered := scores.get("answered"):
         line = f"answered {answered['count']} of {scores['count']} ({answered['coverage']:.1%})"
         line += f" for a target of {scores['threshold']['target_accuracy']:.1%}"
-        if answered["count"]:
+        if used := answered["count"] - answered["new_count"]:
+            line += f"; {used} of those set the threshold or were trained on, and are not scored"
+        if answered["new_count"]:
             line += f": accuracy {answered['accuracy']:.1%}, 95% interval {span(answered['interval'])}"
         yield line
     if scores["cut_count"]:

@@ -96,6 +96,9 @@ def test_an_earlier_releases_model_finds_them_in_its_run(trained, tmp_path):
     run = shutil.copytree(trained("plain"), tmp_path / "run")
     kept = read_held_out(run / "model")
     (run / "model" / HELD_OUT).unlink()
+    assert read_held_out(run / "model") is None  # as when all of dev is in train
+    for name in "dev_seen.json", "checksums.json":
+        (run / "model" / name).unlink()
     write_rows(run / "fold_predictions.jsonl", [{"probabilities": [0.9, 0.1]}])  # on a scale that is not known
     assert read_held_out(run / "model") == kept
     write_rows(run / "dev_predictions.jsonl", [{"probabilities": [0.9, 0.1]}])  # another model's
@@ -162,3 +165,24 @@ def test_refusals(half_sure, words, message):
     name, *flags = words.split()
     with pytest.raises(UserError, match=message):
         command(name, *half_sure[:2], *flags)
+
+
+def test_dev_questions_that_are_in_train_set_no_threshold(job, tmp_path):
+    train, new = list(logic.generate("train", 8)), list(logic.generate("dev", 3))
+    files = {"data.train": train, "data.dev": [*train[:4], *new]}
+    files = {key: write_questions(tmp_path / f"{key}.jsonl", questions) for key, questions in files.items()}
+    (job | files | {"model.head": "plain", "train.max_steps": 1}).train()
+    rows = json_lines((job.folder / "dev_predictions.jsonl").read_text())
+    assert read_held_out(job.folder / "model").confidences == [max(row["probabilities"]) for row in rows[4:]]
+
+
+def test_the_questions_that_gave_the_threshold_do_not_score_it(half_sure, trained, tmp_path):
+    model, file, _ = half_sure
+    words = "evaluate", model, file, "--target-accuracy", "0.85"
+    answered = json.loads(command(*words, "--held-out", file, "--json"))["answered"]
+    assert answered == {"count": 30, "coverage": 0.5, "new_count": 0}
+    assert "30 of those set the threshold" in command(*words, "--held-out", file)
+    count = len(read_held_out(trained("plain") / "model").correct)
+    dev = write_questions(tmp_path / "dev.jsonl", logic.generate("dev", count + 2))
+    answered = json.loads(command("evaluate", model, dev, "--target-accuracy", "0.1", "--json"))["answered"]
+    assert answered == answered | {"count": count + 2, "new_count": 2}
