@@ -56,7 +56,8 @@ def write_output(output: Path, inputs: Sequence[Input]) -> Iterator[TextIO]:
         with output.open("w", encoding="utf-8", newline="") as file:
             yield file
         return
-    with atomic_write(output.resolve()) as aside, aside.open("w", encoding="utf-8", newline="") as file:
+    real = Path(os.path.realpath(output))  # `resolve` raises on a loop of links
+    with atomic_write(real) as aside, aside.open("w", encoding="utf-8", newline="") as file:
         yield file
     if any(_would_read(name, output) for name in inputs):
         mark_as_output(output)

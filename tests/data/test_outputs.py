@@ -157,3 +157,9 @@ def test_answers_do_not_become_a_files_labels(trained, bank):
     with pytest.raises(UserError, match="would overwrite an input"):
         command("predict", trained("plain"), bank, "--format", "csv", "--output", bank.with_name("a-labels.txt"))
     assert sorted(os.listdir(bank.parent)) == ["a.jsonl", "b.jsonl"]
+
+
+def test_an_output_that_is_a_loop_of_links_is_written(bank, trained):
+    (loop := Path("loop.jsonl")).symlink_to("loop.jsonl")
+    command("predict", trained(), bank, "-o", loop)
+    assert len(json_lines(loop.read_text())) == 3
