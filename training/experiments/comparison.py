@@ -13,7 +13,13 @@ from mcreason.common.question import Question
 from mcreason.inference import scoring
 from mcreason.training.config.loading import DEFAULTS
 from mcreason.training.experiments.groups import Group, folder_of
-from mcreason.training.experiments.scored_questions import passages_or_guess, questions_of
+from mcreason.training.experiments.scored_questions import (
+    overlap_count,
+    overlap_note,
+    passages_or_guess,
+    questions_of,
+    unseen_mask,
+)
 from mcreason.training.experiments.significance import SIGNIFICANCE_LEVEL, Difference, holm, judge, mcnemar, verdict
 from mcreason.training.runs.answers import read_predictions
 from mcreason.training.runs.record import read_record
@@ -53,7 +59,11 @@ def compare_stored(groups: Sequence[Group], split: str) -> dict[str, Any]:
     result = _compare(groups, sheets, questions_of(folder_of(runs[0]), split))
     for row, group in zip(result["runs"], groups, strict=True):
         row["caveat"] = group.caveat if split == "dev" else None
-    return result
+    counts = {folder: count for folder in map(folder_of, runs) if (count := overlap_count(folder, split))}
+    masks = [mask for folder in counts if (mask := unseen_mask(folder, split)) is not None]
+    if len(masks) < len(counts):  # the data has moved or changed
+        return result | {"seen_count": max(counts.values()), "unseen": None}
+    return result | _overlap(groups, sheets, masks)
 
 
 def compare_anew(groups: Sequence[Group], job: "AnswerJob", processes: "ProcessGroup") -> dict[str, Any]:
@@ -65,7 +75,20 @@ def compare_anew(groups: Sequence[Group], job: "AnswerJob", processes: "ProcessG
     result, ways = _compare(groups, sheets, list(job.questions())), {model.name: model.scoring for model in job.models}
     for row, group in zip(result["runs"], groups, strict=True):
         row["scoring"] = ways[group.runs[0]]
-    return result
+    saved = [model for model in job.models if model.kind == "saved"]
+    masks = [np.array([each not in model.seen for each in job.questions(model.mend)]) for model in saved]
+    return result | _overlap(groups, sheets, masks)
+
+
+def _overlap(
+    groups: Sequence[Group], sheets: Sequence[Sequence[AnswerRow]], unseen: Sequence[np.ndarray]
+) -> dict[str, Any]:
+    """Count the questions that any model trained on, if there are some, and score each group on the others."""
+    if (new := np.all(unseen, axis=0)).all():
+        return {}
+    credits = (np.array(_credits(sheet))[new] for sheet in sheets)
+    scores = {each.name: float(np.mean(list(islice(credits, len(each.runs))))) for each in groups if new.any()}
+    return {"seen_count": int((~new).sum()), "unseen": scores or None}
 
 
 def _compare(
@@ -174,7 +197,7 @@ def render(result: dict[str, Any], max_shown: int) -> str:
     method = "McNemar's exact test" + ", adjusted by Holm's method" * (len(runs) > 2)
     blocks = [
         markdown_table(scoring.table_rows("run", {run["run"]: run for run in runs})),
-        *_remarks(runs),
+        *_remarks(result),
         *(f"{markdown_text(run['run'])}: {scoring.tie_note(run['tie_count'])}." for run in runs if run["tie_count"]),
         *_settings_table(runs),
         markdown_table(tests),
@@ -200,7 +223,7 @@ def _render_seeds(result: dict[str, Any]) -> str:
     return "\n\n".join(
         [
             markdown_table([["runs", "questions", "mean accuracy", "each seed"], *rows]),
-            *_remarks(runs),
+            *_remarks(result),
             *_settings_table(runs),
             "\n".join(f"- {markdown_text(pair['verdict'])}" for pair in result["pairs"]),
             method,
@@ -208,10 +231,15 @@ def _render_seeds(result: dict[str, Any]) -> str:
     )
 
 
-def _remarks(runs: Sequence[dict[str, Any]]) -> list[str]:
+def _remarks(result: dict[str, Any]) -> list[str]:
+    runs = result["runs"]
     remarks = [(run, f"had no training, and answers by {run['scoring']}") for run in runs if run.get("scoring")]
     remarks += [(run, run["caveat"]) for run in runs if run.get("caveat")]
-    return [f"{markdown_text(run['run'])} {remark}." for run, remark in remarks]
+    lines = [f"{markdown_text(run['run'])} {remark}." for run, remark in remarks]
+    if count := result.get("seen_count"):
+        unseen = ", ".join(f"{markdown_text(name)} {score:.1%}" for name, score in (result["unseen"] or {}).items())
+        lines.append(overlap_note(count, runs[0]["count"], "scored", unseen))
+    return lines
 
 
 def _settings_table(runs: Sequence[dict[str, Any]]) -> list[str]:

@@ -57,3 +57,21 @@ def test_a_run_is_compared_with_models_that_had_no_training(trained, tmp_path):
     assert "had no training, and answers by " in command("compare", *models[:2], "--on", file)
     with pytest.raises(UserError, match="--chat .* needs --on"):
         command("compare", *models, "--chat")
+
+
+def test_questions_that_were_trained_on_are_counted_and_the_others_scored(job, trained, tmp_path):
+    questions = list(everyday.generate("test", 9))
+    train, dev, new = (
+        write_questions(tmp_path / f"{name}.jsonl", part)
+        for name, part in {"train": questions[:3], "dev": questions, "new": questions[3:]}.items()
+    )
+    (job := job | {"data.train": train, "data.dev": dev, "data.dev_limit": 9}).train()
+    score, other = (json.loads(command("evaluate", run, new, "--json"))["accuracy"] for run in (job.folder, trained()))
+    stored = json.loads(command("compare", job.folder, job.folder / "model", "--json"))
+    assert (stored["seen_count"], stored["unseen"][str(job.folder)]) == (3, score)
+    anew = json.loads(command("compare", job.folder, trained(), "--on", dev, "--json"))
+    assert (anew["seen_count"], anew["unseen"]) == (3, {str(job.folder): score, str(trained()): other})
+    assert "3 of the 3 scored questions were also" in command("compare", job.folder, trained(), "--on", train)
+    assert "trained on" not in command("compare", job.folder, trained(), "--on", new)
+    train.unlink()
+    assert "3 of the 9 scored" in command("compare", job.folder, job.folder / "model")
