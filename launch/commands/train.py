@@ -87,6 +87,8 @@ def _result_lines(summary: dict[str, Any], folder: Path, only: str | None) -> li
         if majority in summary:
             counts = summary[f"{split}_count"], summary.get(f"{split}_tie_count", 0)
             line = accuracy_line(summary[f"{split}_accuracy"], summary[majority], *counts)
+            if seen := (summary.get("overlap") or {}).get(split):
+                line += f"; {seen} of them were also trained on, which flatters it. `evaluate` scores the others"
             lines.append(f"{split} {line}")
     # Earlier releases compared with inputs that the model had never trained on.
     if (effect := summary.get("evidence_effect")) and "mismatched_evidence" not in effect:

@@ -77,3 +77,9 @@ def test_init_from_needs_no_model_settings(trained, tmp_path):
     old, new = (json.loads((run / "model/mcreason.json").read_text()) for run in (trained("plain"), tmp_path / "run"))
     assert new["model"] == old["model"]
     assert "train.init_from: data.dev" in (tmp_path / "run/model/README.md").read_text()
+
+
+def test_the_last_lines_say_that_dev_was_trained_on(job):
+    job |= {"data.dev": "logic:train", "data.dev_limit": 5}
+    assert "5 questions); 5 of them were also trained on" in command("train", *job.words())
+    assert "also trained on" in command("train", job.folder)
