@@ -76,7 +76,7 @@ def test_a_runs_folder_is_left_alone(job):
 def test_trials_share_generators_and_evidence(cegi_job, caplog):
     space = "sampler: grid\ntrain.seed: [1, 2]\nevidence.sources: [[textual], [textual, factual]]"
     with caplog.at_level("INFO", "mcreason"):
-        trials = search(cegi_job, space)
+        trials = search(cegi_job, space, "--pruner", "none")
         command("train", cegi_job.folder / "best.yaml")
     assert [trial["state"] for trial in trials] == ["complete"] * 4
     assert caplog.text.count("Stage textual: ") == caplog.text.count("Stage factual: ") == 1
