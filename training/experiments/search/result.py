@@ -36,7 +36,7 @@ def summarize(folder: Path, study: optuna.Study) -> dict[str, Any]:
     best, (chosen, run) = records.ranked(trials)[0], records.chosen(folder, study)
     best_run = records.trial_folder(folder, best.number)
     majority, count = records.baseline(folder, trials) or (None, None)
-    result = {
+    result: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "best_trial": best.number,
         "best_accuracy": best.value,
