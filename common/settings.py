@@ -75,17 +75,26 @@ def parse_words(words: Iterable[str], defaults: Mapping[str, Any], one_or_many: 
     return settings
 
 
-def validate(adapter: TypeAdapter[T], settings: Mapping[str, Any], keys: Iterable[str]) -> T:
-    """Build the adapter's type from dotted settings. An error names the one of `keys` whose value is wrong."""
+def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn dotted keys into sections."""
     tree: dict[str, Any] = {}
     for key, value in settings.items():
         *sections, last = key.split(".")
         node = tree
         for section in sections:
             node = node.setdefault(section, {})
-        node[last] = list(map(_plain, value)) if isinstance(value, list | tuple) else _plain(value)
+        node[last] = value
+    return tree
+
+
+def validate(adapter: TypeAdapter[T], settings: Mapping[str, Any], keys: Iterable[str]) -> T:
+    """Build the adapter's type from dotted settings. An error names the one of `keys` whose value is wrong."""
+    plain = {
+        key: list(map(_plain, value)) if isinstance(value, list | tuple) else _plain(value)
+        for key, value in settings.items()
+    }
     try:
-        return adapter.validate_python(tree)
+        return adapter.validate_python(nested(plain))
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from torch import Tensor
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import file_digest, read_json, read_versioned
 from mcreason.common.process_group import Group
+from mcreason.common.settings import nested
 from mcreason.inference.locate import EVIDENCE, MODEL, RUN_RECORD, START, STATE, find_model, is_checkpoint, saved_in
 from mcreason.modeling.backbones import adapters
 from mcreason.modeling.backbones.backbone import Backbone
@@ -72,10 +72,7 @@ class CheckpointModel:
 
     def manifest(self) -> dict[str, Any]:
         """As a saved model's. No temperature has been fitted to these weights."""
-        tree: dict[str, Any] = {}
-        for key, value in self.settings.items():
-            *sections, name = key.split(".")
-            reduce(lambda node, section: node.setdefault(section, {}), sections, tree)[name] = value
+        tree = nested(self.settings)
         mend, sources = self.settings.get("data.mend", True), self.settings.get("evidence.sources", [])
         return {"format_version": FORMAT_VERSION, "model": tree["model"], "mend": mend, "evidence": sources}
 

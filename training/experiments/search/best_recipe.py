@@ -1,12 +1,11 @@
 """A search's `best.yaml`: the best trial's recipe, with no more than it takes to say it."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from mcreason.common.files import atomic_write
+from mcreason.common.settings import nested
 from mcreason.training.config.loading import DEFAULTS, flatten, to_tree
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.preflight import own_files
@@ -32,20 +31,9 @@ def write_best(path: Path, recipe: Recipe) -> None:
         keys.add("evidence.sources")
     with atomic_write(path) as aside:
         while True:
-            tree = _nested({key: wanted[key] for key in DEFAULTS if key in keys})
+            tree = nested({key: wanted[key] for key in DEFAULTS if key in keys})
             aside.write_text(yaml.safe_dump(tree, sort_keys=False), encoding="utf-8")
             loaded = flatten(to_tree(resolve_recipe(str(aside))))
             if not (missing := {key for key in wanted if loaded[key] != wanted[key]} - keys):
                 return
             keys |= missing
-
-
-def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
-    tree: dict[str, Any] = {}
-    for key, value in settings.items():
-        *sections, last = key.split(".")
-        node = tree
-        for section in sections:
-            node = node.setdefault(section, {})
-        node[last] = value
-    return tree
