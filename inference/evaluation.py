@@ -21,7 +21,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """The scores, also for each value of the fields in `by`, and without the questions that were trained on.
 
-    Those are known from the models' own records, or else from the training files in `seen`.
+    Those are known from the models' own records, and from the training files in `seen`.
     """
     fields = [name.strip().lower() for name in by]
     if unknown := set(fields) - job.fields:
@@ -66,9 +66,10 @@ def _answered_scores(
 
 def _training_records(job: AnswerJob, files: Sequence[Source]) -> list[tuple[Seen, bool]]:
     """Return what each file or saved model has seen, and whether its text was mended."""
-    if files:
-        return [(Seen.of(to_compare_with(file)), True) for file in files]
-    return [(model.seen, model.mend) for model in job.models if model.kind == "saved"]
+    own = [(model.seen, model.mend) for model in job.models if model.kind == "saved"]
+    if files:  # they make up for a missing record
+        own = [(Seen(record.digests), mend) for record, mend in own]
+    return own + [(Seen.of(to_compare_with(file)), True) for file in files]
 
 
 def _seen_flags(job: AnswerJob, records: Sequence[tuple[Seen, bool]]) -> list[bool] | None:

@@ -25,7 +25,7 @@ def add_to(top: Any) -> None:
         action="append",
         default=[],
         metavar="TRAIN",
-        help="what the model trained on, such as reclor:train, in place of its own record",
+        help="what the model trained on, such as reclor:train, besides its own record",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -44,7 +44,7 @@ def evaluate(options: Namespace, results: TextIO) -> None:
 def _seen_lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:
     from mcreason.inference.scoring import accuracy_line, span
 
-    count, where = scores.get("seen_count"), " or ".join(training_files) or "training"
+    count, where = scores.get("seen_count"), " or ".join([*training_files, "training"])
     if (unseen := scores.get("unseen")) and (count or training_files):
         line = accuracy_line(unseen["accuracy"], unseen["majority_accuracy"], unseen["count"], unseen["tie_count"])
         yield f"without the {count} seen in {where}: {line}, 95% interval {span(unseen['interval'])}"

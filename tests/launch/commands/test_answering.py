@@ -158,8 +158,10 @@ def test_scores_without_the_passages_that_training_saw(trained, tmp_path):
     expected = json.loads(command("evaluate", trained(), rest, "--json"))["unseen"]
     assert (scores["count"], scores["seen_count"], expected["count"]) == (7, 2, 5)
     assert scores["unseen"] == expected | {"calibration_error": pytest.approx(expected["calibration_error"], abs=1e-5)}
-    assert f"without the 2 seen in {train}: accuracy" in command("evaluate", trained(), file, "--seen", train)
+    assert f"without the 2 seen in {train} or training:" in command("evaluate", trained(), file, "--seen", train)
     assert "all 7 are seen" in command("evaluate", trained(), file, "--seen", train, "--seen", rest)
+    own = write_questions(tmp_path / "own.jsonl", logic.generate("train", 2))
+    assert "all 2 are seen" in command("evaluate", trained(), own, "--seen", train)
 
 
 @pytest.mark.slow
