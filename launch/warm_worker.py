@@ -8,6 +8,7 @@ with the run's own process.
 import gc
 import multiprocessing
 import os
+import runpy
 import signal
 import sys
 import tempfile
@@ -179,8 +180,6 @@ def _kill_if_alive(process: psutil.Process) -> bool:
 
 
 def _train(request: Request, connection: Connection, worker: int) -> None:
-    from mcreason.launch import cli
-
     connection.close()
     with request.log.open("ab") as log:
         os.dup2(log.fileno(), 1)
@@ -191,7 +190,7 @@ def _train(request: Request, connection: Connection, worker: int) -> None:
     if request.cold or not _take_gpu(request.gpu_share):
         os.execv(sys.executable, mcreason_command(*request.arguments))
     sys.argv[1:] = request.arguments
-    cli.main()
+    runpy.run_module("mcreason", run_name="__main__")
 
 
 def _take_gpu(share: float) -> bool:
