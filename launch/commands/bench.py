@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from mcreason.benchmarks.options import PARTS, BenchOptions
-from mcreason.launch.flags import BACKENDS, FILE_HELP, add_command, count, size
+from mcreason.launch.flags import FILE_HELP, add_command, count, size
+from mcreason.training.distributed.machine import BACKENDS
 
 
 def some_of(choices: Sequence[str]) -> Callable[[str], list[str]]:

@@ -4,7 +4,8 @@ from argparse import Namespace
 from dataclasses import fields
 from typing import Any, TextIO
 
-from mcreason.launch.flags import add_command, add_workers, count, job_runner, natural
+from mcreason.launch.flags import add_command, count, natural
+from mcreason.launch.worker_flags import add_workers, job_runner
 
 
 def add_to(top: Any) -> None:

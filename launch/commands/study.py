@@ -3,7 +3,8 @@ from argparse import Namespace
 from typing import Any, TextIO
 
 from mcreason.common.errors import UserError
-from mcreason.launch.flags import add_command, add_workers, count, job_runner
+from mcreason.launch.flags import add_command, count
+from mcreason.launch.worker_flags import add_workers, job_runner
 
 
 def add_to(top: Any) -> None:

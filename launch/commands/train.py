@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from mcreason.common.errors import UserError
-from mcreason.launch.flags import BACKENDS, add_command, add_processes, natural
+from mcreason.launch.flags import add_command, add_processes, natural
+from mcreason.training.distributed.machine import BACKENDS
 from mcreason.training.runs.names import EVIDENCE, MODEL
 
 STAGE_FIGURES = (
