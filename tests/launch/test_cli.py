@@ -1,15 +1,15 @@
-import configparser
 import os
 import sys
 from unittest import mock
 
 import pytest
+from setuptools import find_packages
 
 from mcreason.common.threads import BUSY_SPIN_COUNT
 from mcreason.launch import cli
 from support import DEADLINE, MCREASON, ROOT, background, command, json_lines, shell
 
-NOT_PACKAGES = ("api", "build", "tests")
+NOT_PACKAGES = ("build", "mcreason", "tests")
 
 
 def test_overrides_may_follow_flags():
@@ -82,8 +82,6 @@ def test_imports_stay_light():
 
 
 def test_every_package_is_installed():
-    setup = configparser.ConfigParser()
-    setup.read(ROOT / "setup.cfg")
     folders = [path.parent.relative_to(ROOT) for path in ROOT.glob("[a-z]*/**/__init__.py")]
     found = {".".join(["mcreason", *folder.parts]) for folder in folders if folder.parts[0] not in NOT_PACKAGES}
-    assert set(setup["options"]["packages"].split()) == found | {"mcreason"}
+    assert set(find_packages(ROOT, include=["mcreason*"])) == found | {"mcreason"}

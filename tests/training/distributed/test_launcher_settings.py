@@ -74,6 +74,7 @@ def test_a_file_fills_in_what_the_recipe_leaves_open(own_file):
 
 def test_more_processes_than_gpus_are_refused(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "3")
     with pytest.raises(UserError, match="3 processes .* 2 GPU"):
         Cluster(TrainConfig())

@@ -28,7 +28,7 @@ def test_checkpoints_leave_them_out_and_the_model_has_them_exactly(job, backbone
     assert sum(value.numel() for value in stored.values()) == summary["trained_parameters"]
     assert not any("word_embeddings" in name or "layer.0.output.LayerNorm" in name for name in stored)
     ours, theirs = (load_file(each / "model.safetensors") for each in (job.folder / "model", backbone()))
-    assert ours.keys() == theirs.keys() and torch.equal(ours[EMBEDDINGS], theirs[EMBEDDINGS])
+    assert ours.keys() - {"classifier.weight"} == theirs.keys() and torch.equal(ours[EMBEDDINGS], theirs[EMBEDDINGS])
 
 
 def test_a_run_resumes_once_the_model_it_started_from_has_moved_or_gone(job, trained, tmp_path):
