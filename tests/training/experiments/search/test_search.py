@@ -27,8 +27,8 @@ def search(job, space, *flags):
 def test_it_leaves_its_records_and_only_the_best_weights(job):
     job |= {"data.test": "nowhere.json", "train.epochs": 1}
     space = "train.lr: {low: 1e-4, high: 1e-2, log: true}\nmodel.head: [plain, dagatn]"
-    first = search(job, space, "--trials", 2)
-    trials = search(job, space, "--trials", 6)
+    first = search(job, space, "--trials", 2, "--pruner", "none")
+    trials = search(job, space, "--trials", 6, "--pruner", "none")
     assert trials[:2] == first and [trial["state"] for trial in trials] == ["complete"] * 6
     assert len({trial["params"]["train.lr"] for trial in trials}) == 6
 
