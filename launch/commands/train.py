@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from mcreason.common.errors import UserError
+from mcreason.common.startup import without_gc
 from mcreason.launch.flags import add_command, add_processes, natural
 from mcreason.training.distributed.machine import BACKENDS
 from mcreason.training.runs.names import EVIDENCE, MODEL
@@ -50,7 +51,8 @@ def train(options: Namespace, results: TextIO) -> None:
 
         report, lines = dry_run(recipe, options.processes or 1, options.backend)
     else:
-        from mcreason.training import run
+        with without_gc():
+            from mcreason.training import run
 
         report = run.train(recipe, options.backend, options.only)
         lines = _result_lines(report, Path(recipe.output), options.only)

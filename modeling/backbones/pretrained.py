@@ -16,6 +16,7 @@ from transformers.utils import cached_file
 from mcreason.common.errors import UserError, is_out_of_memory
 from mcreason.common.hub import gated_message, split_revision
 from mcreason.common.preloaded import preloaded
+from mcreason.common.startup import without_gc
 
 # Some publishers have only .bin files, which transformers reads with torch's loader that runs no code.
 _WEIGHT_FILES = (
@@ -63,7 +64,7 @@ def loading(name: str) -> Iterator[None]:
     # For .bin weights, each process would otherwise start a thread that fetches a converted copy.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     try:
-        with BUILDING:
+        with BUILDING, without_gc():  # the first call imports much of transformers
             yield
     except UserError:
         raise

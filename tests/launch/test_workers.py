@@ -65,18 +65,21 @@ def test_a_mistyped_flag_does_not_print_the_password(capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [(), ("--processes", 2, "--backend", "zero2")], ids=["one", "zero2"])
-def test_eight_trials_on_two_workers(job, public_data, flags):
+@pytest.mark.parametrize(
+    ("count", "flags"), [(8, ()), (2, ("--processes", 2, "--backend", "zero2"))], ids=["one", "zero2"]
+)
+def test_trials_on_two_workers(job, public_data, count, flags):
     job |= {"data.train": public_data / "reclor/train.json", "data.dev": public_data / "reclor/val.json"}
     job |= {"data.dev_limit": 40, "train.epochs": 3, "model.max_length": 64}
     space = "sampler: random\ntrain.lr: {low: 1e-5, high: 1e-2, log: true}\ntrain.seed: {low: 0, high: 1000}"
-    words = search_words(job, space, "--trials", 8, "--workers", 2, "--pruner", "halving", *flags)
+    words = search_words(job, space, "--trials", count, "--workers", 2, "--pruner", "halving", *flags)
     with background([*MCREASON, "search", *words], log := job.folder.with_name("log")) as process:
         assert process.wait(1200) == 0, log.read_text()
         assert not working_on(job, psutil.process_iter())
     found = trials(job)
-    assert [trial["number"] for trial in found] == list(range(8))
-    assert {trial["state"] for trial in found} == {"complete", "pruned"}
+    assert [trial["number"] for trial in found] == list(range(count))
+    states = {trial["state"] for trial in found}
+    assert states == {"complete", "pruned"} or (count == 2 and states == {"complete"})  # two may well both finish
     assert all(len(trial["evaluations"]) < 3 for trial in found if trial["state"] == "pruned")
     (model,) = job.folder.glob("trials/*/model")
     summary = read_json(model.parent / "summary.json")

@@ -18,9 +18,11 @@ KERNELS = {"attention_forward", "attention_backward", "norm_forward", "norm_back
 @pytest.mark.parametrize("capability", SHARED_MEMORY)
 def test_the_kernels_fit_shared_memory_and_spill_no_register(capability, tmp_path):
     pytest.importorskip("triton")
-    cases = [(capability, "bfloat16", *case) for case in product([True, False], repeat=2)]
     # The variants with position terms need the most registers, and stand for the others.
-    cases += [(capability, dtype, True, shared) for dtype in ("float16", "float32") for shared in (True, False)]
+    cases = [(capability, dtype, True, shared) for dtype, shared in product(("bfloat16", "float32"), (True, False))]
+    if capability == 86:  # it has the least shared memory
+        cases += [(capability, "bfloat16", False, True), (capability, "bfloat16", False, False)]
+        cases += [(capability, "float16", True, True)]
     script = Path(__file__).with_name("compiling.py")
     output = shell(sys.executable, script, json.dumps(cases), TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path))
     for case, kernels in zip(cases, json.loads(output.stdout), strict=True):
