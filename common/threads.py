@@ -14,6 +14,8 @@ BUSY_SPIN_COUNT = 2_000
 """On a busy CPU, a long spin keeps the thread that it waits for off the core."""
 SAMPLE_SECONDS = 0.06
 """Six of the kernel's clock ticks."""
+SAMPLES = 5
+"""The CPU is busy only if all of these find it so, since a shell or an editor may be at work for a moment."""
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
@@ -27,7 +29,8 @@ def set_spin_count(processes: int = 1, *, only_if_busy: bool = False) -> None:
     cores, given = os.sched_getaffinity(0), os.environ.get("OMP_NUM_THREADS", "")
     threads = int(given) if given.isdecimal() else max(1, len(cores) // processes)
     # A lone thread never waits for another. Half a core allows for the coarse ticks and for small daemons.
-    if threads > 1 and min(_free_cores(cores), _quota()) < processes * threads - 0.5:
+    needed = processes * threads - 0.5
+    if threads > 1 and all(min(_free_cores(cores), _quota()) < needed for _ in range(SAMPLES)):
         os.environ["GOMP_SPINCOUNT"] = str(BUSY_SPIN_COUNT)
     elif not only_if_busy:
         os.environ["GOMP_SPINCOUNT"] = str(IDLE_SPIN_COUNT)
