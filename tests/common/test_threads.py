@@ -90,3 +90,9 @@ def test_the_spin_count_changes_no_result(job, tmp_path):
         weights = [path.read_bytes() for path in sorted(run.folder.glob("model/*.safetensors"))]
         results.append(([line["loss"] for line in steps(run.folder)], weights))
     assert results[0] == results[1] and all(results[0])
+
+
+def test_a_moments_load_is_not_a_busy_cpu(chosen, monkeypatch):
+    samples = iter([1.0, 2.0, 4.0])
+    monkeypatch.setattr(threads, "_free_cores", lambda cores: next(samples))
+    assert chosen([0] * 4) == IDLE
