@@ -8,9 +8,9 @@ from typing import Any
 import evaluate
 from datasets import Features, List, Value
 
+from mcreason.data.relations import Triple, concept
 from mcreason.modeling.evidence.knowledge.entities import is_no_answer, tokens
 from mcreason.modeling.evidence.knowledge.graph_index import Graph
-from mcreason.modeling.evidence.knowledge.relations import Triple, concept
 from mcreason.modeling.evidence.words import content_terms
 
 _TEXT = Value("string")

@@ -13,11 +13,11 @@ from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import read_versioned, write_json
 from mcreason.common.process_group import Group, chunks
 from mcreason.common.question import Question
+from mcreason.data.relations import RELATIONS
 from mcreason.modeling.evidence.generation.text_cache import CachedGenerator, Prompt
 from mcreason.modeling.evidence.generator_config import DecodingConfig, FactsConfig, RetrievalConfig
 from mcreason.modeling.evidence.knowledge.facts import FactFinder
 from mcreason.modeling.evidence.knowledge.graph_index import Graph
-from mcreason.modeling.evidence.knowledge.relations import RELATIONS
 from mcreason.modeling.evidence.relevance import EvidenceSource, Sentences, drop_irrelevant
 from mcreason.modeling.evidence.retrieval import RetrievalSource
 

@@ -5,8 +5,8 @@ import evaluate
 import pytest
 from nltk.translate.bleu_score import SmoothingFunction, corpus_bleu, sentence_bleu
 
+from mcreason.data.relations import Triple
 from mcreason.modeling.evidence.knowledge.graph_index import Graph, build_graph
-from mcreason.modeling.evidence.knowledge.relations import Triple
 from mcreason.training.metrics import (
     BilinearScore,
     Bleu,

@@ -11,15 +11,15 @@ from tqdm import tqdm
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import file_digest, link_tree
+from mcreason.data.documents.triples import read_labelled_triples, read_triples
+from mcreason.data.relations import Triple
 from mcreason.data.sources import corpus_file
 from mcreason.modeling.backbones.pretrained import BUILDING
 from mcreason.modeling.evidence import evidence_sources
 from mcreason.modeling.evidence.generation.generator import Generator
 from mcreason.modeling.evidence.generation.sequences import Example
 from mcreason.modeling.evidence.knowledge import graph_index
-from mcreason.modeling.evidence.knowledge.relations import Triple
 from mcreason.training.config.evidence_config import FactualConfig
-from mcreason.training.evidence.corpora import read_labelled_triples, read_triples
 from mcreason.training.evidence.indexes import cached_index
 from mcreason.training.evidence.scorer import BilinearAvg, WordIndex
 from mcreason.training.evidence.stages import Report, Stages, check_finished, check_generator, find_trained

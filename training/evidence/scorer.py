@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mcreason.modeling.evidence.knowledge.relations import Triple
+from mcreason.data.relations import Triple
 
 MAX_WORDS = 8
 """Words of a subject or object beyond these are ignored."""

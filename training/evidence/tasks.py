@@ -8,10 +8,10 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from mcreason.common.process_group import Group
+from mcreason.data.relations import Triple
 from mcreason.inference import scoring
 from mcreason.modeling.evidence.generation.generator import Generator
 from mcreason.modeling.evidence.generation.sequences import Example, GeneratorBatch, TokenizedExample, pack_examples
-from mcreason.modeling.evidence.knowledge.relations import Triple
 from mcreason.modeling.inputs.bucketing import bucket_by_size
 from mcreason.training.distributed.memory import ModelSize
 from mcreason.training.evidence.scorer import BilinearAvg, TripleBatch

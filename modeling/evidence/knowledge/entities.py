@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-NOUN, VERB, ADJECTIVE, OTHER = "NOUN", "VERB", "ADJ", "OTHER"
+from mcreason.data.relations import ADJECTIVE, NOUN, VERB
+
+OTHER = "OTHER"
 MAX_PHRASE_WORDS = 4
 _CACHED_WORDS = 2**16
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from mcreason.common.question import Question
+from mcreason.data.relations import RELATIONS, Triple, concept
 from mcreason.modeling.evidence.generator_config import FactsConfig
 from mcreason.modeling.evidence.knowledge.entities import (
     ADJECTIVE,
@@ -25,7 +26,7 @@ from mcreason.modeling.evidence.knowledge.entities import (
     usual_pos,
 )
 from mcreason.modeling.evidence.knowledge.graph_index import Graph
-from mcreason.modeling.evidence.knowledge.relations import RELATIONS, Triple, concept, gerund, sentence
+from mcreason.modeling.evidence.knowledge.relations import gerund, sentence
 
 MAX_GENERATED_WORDS = 8
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import atomic_write
-from mcreason.modeling.evidence.knowledge.relations import Triple
+from mcreason.data.relations import Triple
 
 FORMAT_VERSION = 2
 """Version 1 also kept a hash and a count of the triples in `about`."""

@@ -3,13 +3,13 @@
 If one of these fails on purpose, raise that module's `FORMAT_VERSION` and pin the new result under it.
 """
 
+from mcreason.data.documents.corpus import read_corpus
+from mcreason.data.documents.triples import read_triples
 from mcreason.modeling.evidence import retrieval
 from mcreason.modeling.evidence.generation import text_cache
 from mcreason.modeling.evidence.generation.vocabulary import Vocabulary
 from mcreason.modeling.evidence.knowledge import graph_index
 from mcreason.modeling.evidence.words import terms
-from mcreason.training.evidence.corpora import read_triples
-from mcreason.training.evidence.retrieved import corpus_sentences
 from tiny import tiny_gpt2
 
 TRIPLES = "UsedFor\tBread_Knife\tcut bread\t2\nis a\towl\tanimal\t1\nIsA\towl\tfish\t0\n"
@@ -35,7 +35,7 @@ def test_a_graphs_triples(tmp_path):
 def test_a_retrieval_indexs_sentences_and_terms(tmp_path):
     (tmp_path / "triples.txt").write_text(TRIPLES)
     (tmp_path / "book.txt").write_text('"The owls weren\'t hunting"\n')
-    found = {text: terms(text) for name in ("triples.txt", "book.txt") for text in corpus_sentences(tmp_path / name)}
+    found = {text: terms(text) for name in ("triples.txt", "book.txt") for text, *_ in read_corpus(tmp_path / name)}
     pinned = {
         "Bread knife is used for cut bread.": ["bread", "knife", "use", "cut", "bread"],
         "Owl is an animal.": ["owl", "anim"],

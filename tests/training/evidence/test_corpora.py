@@ -4,14 +4,9 @@ import pytest
 
 from mcreason.common.errors import UserError
 from mcreason.data.columns.rows import MAX_LINE
-from mcreason.modeling.evidence.knowledge.relations import Triple
-from mcreason.training.evidence.corpora import (
-    read_explanations,
-    read_labelled_triples,
-    read_pairs,
-    read_sentences,
-    read_triples,
-)
+from mcreason.data.documents.triples import read_labelled_triples, read_triples
+from mcreason.data.relations import Triple
+from mcreason.training.evidence.corpora import read_explanations, read_pairs, read_sentences
 
 TRIPLES = "IsA\tGannet\tsea bird\t2.5\nHasA\tgannet\twheel\t0\n\nPartOf\tkeel\tyawl\n"
 DUMP = (

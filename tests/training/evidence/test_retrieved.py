@@ -5,12 +5,13 @@ import pytest
 
 from mcreason.common.errors import UserError
 from mcreason.data.datasets import everyday
+from mcreason.data.documents.corpus import read_corpus
 from mcreason.modeling.evidence import retrieval, words
 from mcreason.modeling.evidence.knowledge import entities, relations
 from mcreason.modeling.inputs.features import Segment
 from mcreason.modeling.reader import Reader
 from mcreason.training.config.evidence_config import RetrievedConfig
-from mcreason.training.evidence.retrieved import RetrievedTraining, corpus_sentences
+from mcreason.training.evidence.retrieved import RetrievedTraining
 from support import command, json_lines, write_questions
 
 
@@ -77,7 +78,7 @@ def test_a_reader_that_trained_on_both_is_scored_without_its_evidence_too(retrie
 def test_a_corpus_is_read_as_people_save_it(tmp_path, no_lexicons):
     path, long = tmp_path / "book.txt", "Ice melts " + "very " * 60 + "slowly."
     path.write_text(f'\ufeff"a bee pollinates"\r\n\r\nHe said "no"\r\n{long} Dr. Ott saw it. J. Ott did not!\r\n')
-    assert list(corpus_sentences(path)) == [
+    assert [each.text for each in read_corpus(path)] == [
         "a bee pollinates.",
         'He said "no".',
         long,
@@ -85,10 +86,10 @@ def test_a_corpus_is_read_as_people_save_it(tmp_path, no_lexicons):
         "J. Ott did not!",
     ]
     path.write_text("UsedFor\tknife\tcut bread\t2\nIsA\towl\tanimal\t1\nIsA\towl\tfish\t0\n")
-    assert list(corpus_sentences(path)) == ["Knife is used for cut bread.", "Owl is an animal."]
+    assert [each.text for each in read_corpus(path)] == ["Knife is used for cut bread.", "Owl is an animal."]
     path.write_text("word " * 500)
     with pytest.raises(UserError, match=r"book.txt: the sentence that starts 'word.*the limit is 2,000"):
-        list(corpus_sentences(path))
+        [each.text for each in read_corpus(path)]
     with pytest.raises(UserError, match="evidence.retrieved.corpus must name a file"):
         RetrievedTraining(RetrievedConfig())
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from mcreason.modeling.evidence.knowledge.relations import Triple
-from mcreason.training.evidence.corpora import read_labelled_triples, read_triples
+from mcreason.data.documents.triples import read_labelled_triples, read_triples
+from mcreason.data.relations import Triple
 from mcreason.training.evidence.scorer import BilinearAvg, WordIndex
 
 TRIPLES = [

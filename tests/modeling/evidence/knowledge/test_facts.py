@@ -9,10 +9,10 @@ from itertools import islice, permutations
 import pytest
 
 from mcreason.common.question import Question
+from mcreason.data.documents.triples import read_triples
+from mcreason.data.relations import CONCEPTNET_100K, Triple
 from mcreason.modeling.evidence.knowledge.facts import FactFinder, FactsConfig
 from mcreason.modeling.evidence.knowledge.graph_index import Graph, build_graph
-from mcreason.modeling.evidence.knowledge.relations import CONCEPTNET_100K, Triple
-from mcreason.training.evidence.corpora import read_triples
 
 RIVER = [
     ("otter", "AtLocation", "estuary"),

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from mcreason.common.errors import UserError
+from mcreason.data.relations import Triple
 from mcreason.modeling.evidence.knowledge.graph_index import Graph, build_graph
-from mcreason.modeling.evidence.knowledge.relations import Triple
 
 TRIPLES = [
     Triple("otter", "IsA", "swimmer", 1.0),
@@ -68,7 +68,7 @@ BUILD = """
 import sqlite3, sys
 from pathlib import Path
 from mcreason.modeling.evidence.knowledge.graph_index import build_graph
-from mcreason.training.evidence.corpora import read_triples
+from mcreason.data.documents.triples import read_triples
 
 dump, index = map(Path, sys.argv[1:])
 build_graph(read_triples(dump), index)

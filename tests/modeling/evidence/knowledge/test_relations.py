@@ -1,14 +1,9 @@
 import pytest
 
 from mcreason.common.errors import UserError
-from mcreason.modeling.evidence.knowledge.relations import (
-    CONCEPTNET_100K,
-    RELATIONS,
-    Triple,
-    find_relation,
-    sentence,
-)
-from mcreason.training.evidence.corpora import read_triples
+from mcreason.data.documents.triples import read_triples
+from mcreason.data.relations import CONCEPTNET_100K, RELATIONS, Triple, find_relation
+from mcreason.modeling.evidence.knowledge.relations import sentence
 
 
 @pytest.mark.parametrize(

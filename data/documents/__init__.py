@@ -1,0 +1,1 @@
+"""From a corpus, which is a document or a folder of them, to its sentences."""
