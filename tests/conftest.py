@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 from contextlib import contextmanager
@@ -85,6 +86,23 @@ def real_gpu(gpu):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["MCREASON_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def loggers_as_they_were():
+    """A logger that one test silenced would fail another, in only some orders."""
+
+    def loggers():
+        return [
+            logging.getLogger(name) for name in list(logging.root.manager.loggerDict) if name.startswith("mcreason")
+        ]
+
+    before = {each: (each.level, each.propagate, list(each.handlers)) for each in loggers()}
+    yield
+    for each in loggers():
+        level, each.propagate, each.handlers = before.get(each, (logging.NOTSET, True, []))
+        if each.level != level:
+            each.setLevel(level)
 
 
 @pytest.fixture(scope="session")

@@ -33,7 +33,6 @@ def open_models(models: Sequence[FoundModel]) -> AnswerBatch:
             return list(answering.averaged([answerer.answer(questions) for answerer in answerers]))
 
     threshold = threshold_of(models, answers)
-    logging.getLogger(answering.__name__).setLevel(logging.ERROR)  # it sums up a file, and here would every batch
     answers([_WARM_UP])
 
     def answer(questions: list[Question]) -> Rows:
@@ -46,6 +45,7 @@ def serve(
     models: Sequence[FoundModel], config: ServerConfig, listener: socket.socket, announce: Callable[[str], None]
 ) -> None:
     """`announce` gets the address once it takes connections. After SIGTERM, requests in flight are answered."""
+    logging.getLogger(answering.__name__).setLevel(logging.ERROR)  # it sums up a file, and here would every batch
     app = create_app(open_models(models), config)
     server = uvicorn.Server(uvicorn.Config(app, access_log=False, log_level="warning", ws="none"))
     for number in signal.SIGINT, signal.SIGTERM:  # uvicorn raises the signal again once it has stopped
