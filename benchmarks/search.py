@@ -5,6 +5,7 @@ pruning depends on what is learnt.
 """
 
 import json
+import logging
 import statistics
 import subprocess
 import sys
@@ -23,10 +24,13 @@ from mcreason.common.command import child_environment, mcreason_command
 from mcreason.common.errors import UserError
 from mcreason.training.config.loading import write_recipe
 
+log = logging.getLogger(__name__)
+
 LEARNING_RATES = (1e-6, 1e-3)
 NOTE = (
     "Both try the same {trials} learning rates from {low:g} to {high:g}, in the same order, with real weights. The "
-    "Trainer has micro-batches of {micro_batch}, grouped by length, and saves no model; mcreason saves the best."
+    "Trainer has micro-batches of {micro_batch}, grouped by length, and saves no model. It trains one trial at a "
+    "time on all cores; mcreason saves the best model, and shares the cores or the GPU as it does by default."
 )
 
 
@@ -44,6 +48,7 @@ def search(bench: Bench) -> Results:
     ]
     note = NOTE.format(trials=options.trials, low=rates[0], high=rates[-1], micro_batch=micro_batch)
     for row in rows * options.rounds:
+        log.info("Searching with %(contender)s: layout %(layout)s, pruner %(pruner)s", row)
         with tempfile.TemporaryDirectory(dir=options.output) as folder:
             command = _command(bench, row, rates, micro_batch, Path(folder))
             began = time.perf_counter()

@@ -28,7 +28,7 @@ from mcreason.training.loop.signals import STOP_SIGNALS
 
 PRELOADED = [
     *("mcreason.launch.cli", "mcreason.training.run", "torch._dynamo", "transformers.modeling_utils"),
-    *("datasets.arrow_writer", "tensorboard.summary.writer.record_writer"),
+    *("datasets.arrow_writer", "tensorboard.summary.writer.record_writer", "scipy.optimize", "scipy.stats"),
 ]
 NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 """Libraries ask on import whether there is a GPU. With this set, torch answers without initialising CUDA."""
@@ -48,14 +48,14 @@ class Request(NamedTuple):
 
 
 @contextmanager
-def _detached(threads: str) -> Iterator[None]:
+def _detached() -> Iterator[None]:
     """For starting the fork server. It and its workers ignore the stop signals, and hold no pipe of the user's open."""
     environment, streams = dict(os.environ), {number: os.dup(number) for number in (1, 2)}
     mask, scratch = signal.pthread_sigmask(signal.SIG_BLOCK, ()), tempfile.gettempdir()
     try:
         if len(os.fsencode(scratch)) > MAX_SOCKET_FOLDER:
             tempfile.tempdir = "/tmp"
-        os.environ.update({"OMP_NUM_THREADS": threads, NVML_CHECK: "1"})
+        os.environ.update({"OMP_NUM_THREADS": "1", NVML_CHECK: "1"})  # each run sets its own threads
         os.environ.pop("MCREASON_STORAGE", None)  # it may hold a password
         with open(os.devnull, "wb") as nowhere:
             for number in streams:
@@ -73,10 +73,10 @@ def _detached(threads: str) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def start_importing(threads: str) -> None:
+def start_importing() -> None:
     """Start the fork server, which imports the libraries once for all workers while the caller goes on."""
     forkserver.set_forkserver_preload(PRELOADED)
-    with _detached(threads):
+    with _detached():
         forkserver.ensure_running()
 
 
@@ -92,7 +92,7 @@ class WarmWorker:
     def start(self, request: Request) -> None:
         if self.connection is None or self.connection.poll():  # an idle worker says nothing, unless it has died
             self.close()
-            start_importing(self.environment["OMP_NUM_THREADS"])
+            start_importing()
             self.connection, theirs = multiprocessing.Pipe()
             environment = {**os.environ, **self.environment}
             environment.pop("MCREASON_STORAGE", None)
@@ -189,6 +189,9 @@ def _train(request: Request, connection: Connection, worker: int) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     if request.cold or not _take_gpu(request.gpu_share):
         os.execv(sys.executable, mcreason_command(*request.arguments))
+    import torch
+
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"].partition(",")[0]))  # OpenMP read it before the fork
     sys.argv[1:] = request.arguments
     runpy.run_module("mcreason", run_name="__main__")
 

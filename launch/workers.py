@@ -94,14 +94,16 @@ def visible_gpus() -> list[str]:
 
 
 def make_slots(resources: Resources, recipes: Sequence[Recipe], runs: int) -> list[Slot]:
-    """Deal out the GPUs for `runs` runs, of which `recipes` are the largest. Runs that fit a GPU together share it."""
+    """Deal out the hardware for `runs` runs, of which `recipes` are the largest. Runs that fit together share it."""
+    from mcreason.training.experiments.sharing import runs_on_cpu, runs_per_gpu
+
     gpus, processes, wanted = resources.gpus, resources.processes, resources.workers
     groups = [gpus[start : start + processes] for start in range(0, len(gpus) - processes + 1, processes)]
     per_group = 1
     if groups and not resources.uses_launcher and (wanted or runs) > len(groups):
-        from mcreason.training.experiments.gpu_sharing import runs_per_gpu
-
         per_group = runs_per_gpu(recipes, math.ceil((wanted or runs) / len(groups)), insist=bool(wanted))
+    if not (gpus or wanted or resources.uses_launcher or os.environ.get("OMP_NUM_THREADS")):
+        wanted = runs_on_cpu(recipes, runs)
     workers = wanted or max(1, min(runs, per_group * len(groups)))
     if gpus and workers > per_group * len(groups):
         raise UserError(
@@ -124,7 +126,7 @@ def run(work: Work, resources: Resources, unit: str, warned: set[str]) -> None:
     ended, total = work.progress()
     if ended == total:
         return
-    slots, received = make_slots(resources, work.largest_recipes() if resources.gpus else [], total - ended), []
+    slots, received = make_slots(resources, work.largest_recipes(), total - ended), []
     log.info("Training %d at a time", len(slots))
 
     def note(number: int, frame: FrameType | None) -> None:

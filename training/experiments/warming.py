@@ -23,7 +23,8 @@ def warm_up(recipe: Recipe, with_weights: bool) -> None:
     name = recipe.model.backbone
     with keeping():
         with suppress(Exception):
-            run_sources(recipe)
+            for source in run_sources(recipe).values():
+                next(iter(source))  # a file's format and schema are worked out at its first question
         with suppress(Exception), pinned(backbone_commits(recipe, None)):
             load_tokenizer(name)
             MODEL_MAPPING[type(load_config(name))]
