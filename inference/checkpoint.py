@@ -22,6 +22,7 @@ from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.backbones.pretrained import BUILDING
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.evidence.evidence_sources import EvidenceSource, given, open_source, open_sources, with_threshold
+from mcreason.modeling.evidence.words import words_of_run
 from mcreason.modeling.reader import Reader
 
 FORMAT_VERSION = 2
@@ -88,7 +89,8 @@ class CheckpointModel:
             raise UserError(f"{self.path} has its evidence in evidence.shared: it answers once its run has a `model`")
         stages = self.run / EVIDENCE
         sources = {name: given if name == "given" else open_source(stages / name / MODEL, group) for name in names}
-        return with_threshold(sources, self.settings.get("evidence.min_relevance", 0))
+        words_version = words_of_run(read_json(self.run / RUN_RECORD).get("defaults_version", 1))
+        return with_threshold(sources, self.settings.get("evidence.min_relevance", 0), words_version)
 
     def weights(self, config: ModelConfig) -> dict[str, Tensor]:
         """Return all of a reader's, with any adapters merged."""

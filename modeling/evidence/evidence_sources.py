@@ -20,9 +20,11 @@ from mcreason.modeling.evidence.knowledge.facts import FactFinder
 from mcreason.modeling.evidence.knowledge.graph_index import Graph
 from mcreason.modeling.evidence.relevance import EvidenceSource, Sentences, drop_irrelevant
 from mcreason.modeling.evidence.retrieval import RetrievalSource
+from mcreason.modeling.evidence.words import WORDS_VERSION
 
-FORMAT_VERSION = 2
-"""Version 2 added the kind `retrieved`, the filter `use_options`, and the threshold's file."""
+FORMAT_VERSION = 3
+"""Version 2 added the kind `retrieved`, the filter `use_options`, and the threshold's file.
+Version 3 added the threshold's `words_version`."""
 DESCRIPTION = "source.json"
 GRAPH = "graph.sqlite"
 THRESHOLD = "relevance.json"
@@ -105,27 +107,32 @@ def open_source(folder: Path, group: Group, decoding_changes: Mapping[str, objec
         raise DamagedFile(f"{folder / DESCRIPTION} is damaged: {error}") from error
 
 
-def with_threshold(sources: Mapping[str, EvidenceSource], min_relevance: float) -> dict[str, EvidenceSource]:
+def with_threshold(
+    sources: Mapping[str, EvidenceSource], min_relevance: float, words_version: int = WORDS_VERSION
+) -> dict[str, EvidenceSource]:
     def filtered(source: EvidenceSource, questions: Sequence[Question]) -> list[Sentences]:
-        return [drop_irrelevant(*pair, min_relevance) for pair in zip(questions, source(questions), strict=True)]
+        pairs = zip(questions, source(questions), strict=True)
+        return [drop_irrelevant(*pair, min_relevance, words_version) for pair in pairs]
 
     return {name: partial(filtered, source) if min_relevance else source for name, source in sources.items()}
 
 
-def save_threshold(folder: Path, min_relevance: float) -> None:
+def save_threshold(folder: Path, min_relevance: float, words_version: int) -> None:
     """Write the threshold into a saved model's evidence folder, for `open_sources`."""
     if min_relevance:
-        write_json(folder / THRESHOLD, {"format_version": FORMAT_VERSION, "min_relevance": min_relevance})
+        threshold = {"min_relevance": min_relevance, "words_version": words_version}
+        write_json(folder / THRESHOLD, {"format_version": FORMAT_VERSION, **threshold})
 
 
 def open_sources(folder: Path, names: Iterable[str], group: Group) -> dict[str, EvidenceSource]:
     """Open the sources in a saved model's evidence folder, with the threshold that it was trained with."""
     path = folder / THRESHOLD
-    min_relevance = read_versioned(path, FORMAT_VERSION).get("min_relevance") if path.exists() else 0
+    threshold = read_versioned(path, FORMAT_VERSION) if path.exists() else {"min_relevance": 0}
+    min_relevance = threshold.get("min_relevance")
     if not isinstance(min_relevance, int | float) or not 0 <= min_relevance <= 1:
         raise DamagedFile(f"{path} is damaged: min_relevance is not a number from 0 to 1")
     sources = {name: given if name == "given" else open_source(folder / name, group) for name in names}
-    return with_threshold(sources, min_relevance)
+    return with_threshold(sources, min_relevance, threshold.get("words_version", 1))
 
 
 class WithEvidence(NamedTuple):

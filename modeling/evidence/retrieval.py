@@ -14,9 +14,10 @@ from mcreason.common.question import Question
 from mcreason.modeling.evidence.generator_config import RetrievalConfig
 from mcreason.modeling.evidence.knowledge.entities import is_no_answer
 from mcreason.modeling.evidence.relevance import Sentences
-from mcreason.modeling.evidence.words import terms
+from mcreason.modeling.evidence.words import WORDS_VERSION, terms
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 added `words_version`. An index must be searched with the words that it was built with."""
 DESCRIPTION = "index.json"
 SENTENCES = "sentences.txt"
 
@@ -45,14 +46,16 @@ def build_index(sentences: Iterable[str], folder: Path, name: str) -> None:
     bm25.index((list(documents.values()), vocabulary), create_empty_token=False, show_progress=False)
     bm25.save(folder, show_progress=False)
     (folder / SENTENCES).write_bytes("".join(f"{sentence}\n" for sentence in documents).encode())
-    write_json(folder / DESCRIPTION, {"format_version": FORMAT_VERSION, "sentences": len(documents)})
+    description = {"sentences": len(documents), "words_version": WORDS_VERSION}
+    write_json(folder / DESCRIPTION, {"format_version": FORMAT_VERSION, **description})
 
 
 class SentenceIndex:
     """What `build_index` wrote. It is only read, so threads may share it."""
 
     def __init__(self, folder: Path) -> None:
-        count = read_versioned(folder / DESCRIPTION, FORMAT_VERSION).get("sentences")
+        description = read_versioned(folder / DESCRIPTION, FORMAT_VERSION)
+        count, self.words_version = description.get("sentences"), description.get("words_version", 1)
         try:
             self._bm25 = _bm25().load(folder)
             self._text = (folder / SENTENCES).read_bytes()
@@ -67,6 +70,10 @@ class SentenceIndex:
 
     def __getitem__(self, number: int) -> str:
         return self._text[self._starts[number] : self._starts[number + 1] - 1].decode()
+
+    def terms(self, text: str) -> set[str]:
+        """A text's distinct terms, found as those of the index's own sentences were."""
+        return set(terms(text, self.words_version))
 
     def scores(self, query: Iterable[str]) -> np.ndarray:
         """Every sentence's BM25 score. The terms are added in a fixed order, so that rounding is the same each time."""
@@ -84,12 +91,12 @@ class RetrievalSource:
         return self.group.map(batches, lambda batch: [self._search(questions[i]) for i in batch], "Retrieving")
 
     def _search(self, question: Question) -> Sentences:
-        asked = set(terms(question.question))
-        passage = set(terms(question.context)) - asked
+        asked = self.index.terms(question.question)
+        passage = self.index.terms(question.context) - asked
         shared = self.index.scores(asked)
         if passage:
             shared += min(1, PASSAGE_TERMS / len(passage)) * self.index.scores(passage)
-        queries = [set() if is_no_answer(option) else set(terms(option)) - asked for option in question.options]
+        queries = [set() if is_no_answer(option) else self.index.terms(option) - asked for option in question.options]
         hits = [_top(shared + self.index.scores(query), self.config.top_k) for query in queries]
         if not self.config.pooled:
             return Sentences(by_option=[[self.index[number] for _, number in own] for own in hits])

@@ -1,12 +1,35 @@
 """A text's words as retrieval and the relevance threshold compare them. It needs no lexicon and no tagger.
 
-Saved indexes and thresholds depend on all of this, so a change needs a new `retrieval.FORMAT_VERSION`.
+Saved indexes and thresholds depend on all of this. Each records the `WORDS_VERSION` with which it was made and is used
+with that one, so a change needs a new version beside the old ones.
 """
 
 import re
+import unicodedata
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 
-_WORD = re.compile(r"[^\W_]+")
+import regex
+
+WORDS_VERSION = 2
+"""Version 1 takes runs of letters and digits, and is that of whatever records none. Version 2 differs outside ASCII
+alone: it normalises the text, keeps vowel signs in their words, and splits the scripts that have no spaces."""
+
+_LETTERS_AND_DIGITS = re.compile(r"[^\W_]+")
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(
+    rf"(?V1)(?P<unspaced>(?:[[{_UNSPACED}]&&\p{{L}}]\p{{M}}*)+)|(?:[[\p{{L}}\p{{N}}]--[[{_UNSPACED}]&&\p{{L}}]]\p{{M}}*)+"
+)
+_LETTER = regex.compile(r"\P{M}\p{M}*")
+_HAN, _HANGUL = regex.compile(r"\p{Han}"), regex.compile(r"\p{Hangul}")
+# What one writer puts in a word and another leaves out: joiners and soft hyphens, Hebrew's and Arabic's vowel points,
+# Arabic's stretching, Russian's stress, and the dot that Turkish İ leaves in lower case.
+_OPTIONAL = regex.compile(
+    r"(?V1)[\p{Cf}--\u200b]|[[\u0591-\u05c7\u064b-\u065f\u0670]&&\p{M}]|\u0640|(?<=\p{Cyrillic})\u0301|(?<=i)\u0307"
+)
+_CHINESE_GRAMMAR = frozenset("的了是在和与與也都就而及或之着著有这這那个個吗嗎呢吧么麼什哪一不上里裡们們")
+_KOREAN_PARTICLES = frozenset("은는이가을를에의도와과로")
 _GRAMMAR = """
     a an the this that these those some any each every all both other another such same own more most much many i me
     my we us our you your he him his she her it its they them their myself yourself himself herself itself ourselves
@@ -25,6 +48,11 @@ _FILLER = """
 """
 
 
+def words_of_run(defaults_version: int) -> int:
+    """The version of the words with which the threshold of a run that began with these defaults works."""
+    return 1 if defaults_version == 1 else 2
+
+
 @lru_cache(2**17)
 def _stem(word: str) -> str:
     from snowballstemmer import stemmer
@@ -32,9 +60,31 @@ def _stem(word: str) -> str:
     return str(stemmer("english").stemWord(word))  # A stemmer has state, so threads cannot share one.
 
 
-def terms(text: str) -> list[str]:
-    """The Snowball stems of the words that are not stop words, in order."""
-    return [_stem(word) for word in _WORD.findall(text.lower()) if word not in _STOP_WORDS]
+def _words(text: str) -> Iterator[str]:
+    folded = _OPTIONAL.sub("", unicodedata.normalize("NFKC", text).casefold()).replace("ё", "е")
+    for found in _WORD.finditer(folded):
+        yield from _pieces(found[0]) if found["unspaced"] else [found[0]]
+
+
+def _pieces(run: str) -> list[str]:
+    """Where words cannot be told apart without a lexicon, each pair of neighbouring letters stands in for them.
+
+    A Chinese character is often a word by itself, and so is a Korean syllable before its particle.
+    """
+    letters = _LETTER.findall(run)
+    if len(letters) == 1:
+        return [] if run in _CHINESE_GRAMMAR else letters
+    alone = [letter for letter in letters if _HAN.match(letter) and letter not in _CHINESE_GRAMMAR]
+    if len(letters) == 2 and _HANGUL.match(run) and letters[1] in _KOREAN_PARTICLES:
+        alone = letters[:1]
+    return alone + [first + second for first, second in pairwise(letters)]
+
+
+def terms(text: str, version: int = WORDS_VERSION) -> list[str]:
+    """The English Snowball stems of the words that are not stop words. Other languages match by spelling."""
+    words = _LETTERS_AND_DIGITS.findall(text.lower()) if version == 1 or text.isascii() else _words(text)
+    # The stemmer is slow, and every suffix that it knows is in ASCII.
+    return [_stem(word) if word[-1].isascii() else word for word in words if word not in _STOP_WORDS]
 
 
 @lru_cache(1)
@@ -42,6 +92,6 @@ def _filler() -> frozenset[str]:
     return frozenset(terms(_FILLER))
 
 
-def content_terms(text: str) -> frozenset[str]:
+def content_terms(text: str, version: int = WORDS_VERSION) -> frozenset[str]:
     """The distinct terms that say what a text is about."""
-    return frozenset(terms(text)) - _filler()
+    return frozenset(terms(text, version)) - _filler()

@@ -19,6 +19,7 @@ from mcreason.data.sources import Source
 from mcreason.inference.saved import EVIDENCE
 from mcreason.modeling.evidence import evidence_sources
 from mcreason.modeling.evidence.relevance import EvidenceSource
+from mcreason.modeling.evidence.words import words_of_run
 from mcreason.training.config.evidence_config import EvidenceConfig
 from mcreason.training.config.loading import flatten, to_tree
 from mcreason.training.config.recipe import Recipe
@@ -27,6 +28,7 @@ from mcreason.training.evidence.factual import FactualTraining
 from mcreason.training.evidence.retrieved import RetrievedTraining
 from mcreason.training.evidence.stages import Report, Stages, check_finished
 from mcreason.training.evidence.textual import TextualTraining
+from mcreason.training.runs.migrations import defaults_version
 from mcreason.training.runs.names import LOCK
 from mcreason.training.runs.run_folder import identity
 
@@ -154,7 +156,10 @@ class EvidencePipeline:
         textual = self.trainings.get("textual")
         if split == "train" and isinstance(textual, TextualTraining) and textual.config.folds > 1:
             found["textual"] = textual.out_of_fold(self.stages["textual"])
-        return evidence_sources.with_threshold(found, self.config.min_relevance)
+        return evidence_sources.with_threshold(found, self.config.min_relevance, self._words_version())
+
+    def _words_version(self) -> int:
+        return words_of_run(defaults_version(Path(self.recipe.output).expanduser()))
 
     def overlap(self, questions: Mapping[str, Iterable[Question]]) -> Report:
         """How much of the right and of the wrong options the evidence contains, on train and on dev."""
@@ -177,7 +182,7 @@ class EvidencePipeline:
         for name, folder in self.generators.items():
             link_tree(folder, model / EVIDENCE / name)
         if self.config.sources:
-            evidence_sources.save_threshold(model / EVIDENCE, self.config.min_relevance)
+            evidence_sources.save_threshold(model / EVIDENCE, self.config.min_relevance, self._words_version())
 
 
 def _read_with_each_option(question: Question) -> list[str]:

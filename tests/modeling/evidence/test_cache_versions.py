@@ -41,4 +41,4 @@ def test_a_retrieval_indexs_sentences_and_terms(tmp_path):
         "Owl is an animal.": ["owl", "anim"],
         "The owls weren't hunting.": ["owl", "hunt"],
     }
-    assert found == {1: pinned}[retrieval.FORMAT_VERSION]
+    assert found == {2: pinned}[retrieval.FORMAT_VERSION]

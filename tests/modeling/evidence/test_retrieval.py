@@ -79,3 +79,14 @@ def test_a_corpus_without_words_and_a_newer_index_are_refused(tmp_path):
     (tmp_path / retrieval.DESCRIPTION).write_text('{"format_version": 99}')
     with pytest.raises(UserError, match="Upgrade mcreason"):
         retrieval.SentenceIndex(tmp_path)
+
+
+def test_an_index_is_searched_with_the_words_that_it_was_built_with(tmp_path, monkeypatch):
+    book, question = ["猫头鹰在树上睡觉。", "鱼在海里游泳。"], Question("1", "", "", ("猫头鹰", "鱼在海里游泳"))
+    retrieval.build_index(book, tmp_path, "the book")
+    assert search(tmp_path, question).by_option == [book[:1], book[1:]]
+    with monkeypatch.context() as patch:
+        patch.setattr(retrieval, "terms", lambda text: terms(text, 1))
+        retrieval.build_index(book, tmp_path, "the book")
+    (tmp_path / "index.json").write_text('{"format_version": 1, "sentences": 2}')
+    assert search(tmp_path, question).by_option == [[], book[1:]]
