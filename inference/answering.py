@@ -1,10 +1,12 @@
 """A model at work: from questions, through their evidence, to answers."""
 
 import logging
+import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,10 +27,11 @@ from mcreason.inference.batching import (
 )
 from mcreason.inference.calibration import tempered
 from mcreason.inference.checkpoint import CheckpointModel
+from mcreason.inference.citations import Citation, citations, has_retrieved, without_retrieved
 from mcreason.inference.locate import is_checkpoint
 from mcreason.modeling.evidence.controls import mismatched
 from mcreason.modeling.evidence.evidence_sources import EvidenceSource, add_evidence, open_sources
-from mcreason.modeling.inputs.features import Features, batch_tokens, cut_parts
+from mcreason.modeling.inputs.features import Features, Part, Segment, batch_tokens, cut_parts
 from mcreason.modeling.reader import Reader
 
 log = logging.getLogger(__name__)
@@ -45,6 +48,8 @@ class Answer(NamedTuple):
     """The parts that lost text to the model's length: any of `PARTS`, and a language model's `examples`."""
     abstained: bool | None = None
     """Whether it is too unsure for the target accuracy. None if there is no target."""
+    readings: Sequence[Question] = ()
+    """The question as each model that has a corpus read it, without the sentences that it had no room for."""
 
     @property
     def prediction(self) -> int:
@@ -54,15 +59,29 @@ class Answer(NamedTuple):
     def text(self) -> str:
         return self.question.options[self.prediction]
 
+    @property
+    def sources(self) -> list[Citation] | None:
+        """None if no corpus was searched."""
+        return citations(self.readings, self.prediction) if self.readings else None
+
     def judged(self, threshold: Threshold | None) -> "Answer":
         return self._replace(abstained=threshold.abstains(self.probabilities)) if threshold else self
 
 
-def model_sources(folder: Path, group: Group) -> dict[str, EvidenceSource]:
-    """Those that the model in `folder` was trained with."""
+def model_sources(folder: Path, group: Group, retrieved: EvidenceSource | None) -> dict[str, EvidenceSource]:
+    """Those that the model in `folder` was trained with. `retrieved` searches its corpus, which it need not hold."""
+    opened = {"retrieved": retrieved} if retrieved else {}
     if is_checkpoint(folder):
-        return CheckpointModel(folder).sources(group)
-    return open_sources(folder / saved.EVIDENCE, saved.read_manifest(folder)["evidence"], group)
+        return CheckpointModel(folder).sources(group, opened)
+    return open_sources(folder / saved.EVIDENCE, saved.read_manifest(folder)["evidence"], group, opened)
+
+
+def mean_of_scores(one: Sequence[float], other: Sequence[float]) -> list[float]:
+    """The probabilities from the mean of two sets of logits. Their sum picks the same option, but is overconfident."""
+    least = sys.float_info.min  # a probability may have rounded to 0
+    roots = [math.sqrt(max(a, least)) * math.sqrt(max(b, least)) for a, b in zip(one, other, strict=True)]
+    total = math.fsum(roots)
+    return [each / total for each in roots]
 
 
 class BaseAnswerer(ABC):
@@ -73,25 +92,53 @@ class BaseAnswerer(ABC):
     max_length: int
     scoring: str | None = None
     """In words, how a model that was not trained for this scores an option."""
+    reads_twice = False
+    """It was not trained on retrieved sentences, so it scores each option with them and without."""
 
     @abstractmethod
     def score(self, questions: Sequence[Question]) -> tuple[list[list[float]], list[list[str]]]:
         """Each question's probabilities, from the evidence that it has, and the parts of it that were cut."""
 
+    def add_retrieval(self, source: EvidenceSource) -> None:
+        """Give a corpus to a model that was not trained with one, before it first answers."""
+        self.sources, self.reads_twice = {**self.sources, "retrieved": source}, True
+
+    def final_score(self, questions: Sequence[Question]) -> tuple[list[list[float]], list[list[str]]]:
+        """`score`, as answers have it: the mean of both readings, if the model `reads_twice`."""
+        if not self.reads_twice:
+            return self.score(questions)
+        rows, cuts = self.score(list(map(without_retrieved, questions)))
+        if informed := [index for index, question in enumerate(questions) if has_retrieved(question)]:
+            for index, row, cut in zip(informed, *self.score([questions[index] for index in informed]), strict=True):
+                rows[index], cuts[index] = mean_of_scores(rows[index], row), list(dict.fromkeys([*cut, *cuts[index]]))
+        return rows, cuts
+
+    def as_read(self, question: Question) -> Question:
+        """Without the sentences of evidence that are cut whole, where the model can tell which those are."""
+        return question
+
     def answer(self, questions: Iterable[Question], evidence: str = "own") -> Iterator[Answer]:
         """One answer for each question, in their order. Each reads its `own` evidence, `none`, or an `other` one's."""
-        count = cut = informed = 0
+        count = cut = informed = matched = 0
         sources = {} if evidence == "none" else self.sources
         if evidence != "none" and "given" not in sources:
             questions = _noting_unread_evidence(questions)
         for chunk in _chunks_of_several(each.question for each in add_evidence(questions, sources)):
             informed += sum(bool(question.all_evidence) for question in chunk)
             read = mismatched(chunk) if evidence == "other" else chunk
-            probabilities, cuts = self.score(read)
-            yield from map(Answer, read, probabilities, cuts)
+            matched += sum(map(has_retrieved, chunk))
+            probabilities, cuts = self.final_score(read)
+            for question, row, parts in zip(read, probabilities, cuts, strict=True):
+                answer = Answer(question, row, parts)
+                if "retrieved" in sources:
+                    answer = answer._replace(readings=[self.as_read(question) if "evidence" in parts else question])
+                yield answer
             count, cut = count + len(chunk), cut + sum(map(bool, cuts))
         if evidence != "own" and not (informed if sources else self.sources):
             log.warning("The model reads no evidence for these questions, so --evidence changes nothing")
+        elif sources and self.reads_twice:
+            level = logging.WARNING if count and not matched else logging.INFO
+            log.log(level, "The corpus has sentences for %d of %d questions", matched, count)
         elif sources and count and not informed and not self.scoring:
             log.warning("The model was trained with evidence (%s), and no question had any", ", ".join(sources))
         if cut:
@@ -143,6 +190,11 @@ class ReaderAnswerer(BaseAnswerer):
         features = [self.featurizer(question) for question in questions]
         return self.probabilities(features), list(map(cut_parts, features))
 
+    def as_read(self, question: Question) -> Question:
+        rows, _ = self.featurizer.sequences(question)
+        own = tuple(_begun(texts, rows[index], own=True) for index, texts in enumerate(question.option_evidence))
+        return replace(question, evidence=_begun(question.evidence, rows[0], own=False), option_evidence=own)
+
     def probabilities(self, features: Sequence[Features]) -> list[list[float]]:
         """Calibrated."""
 
@@ -166,14 +218,35 @@ class ReaderAnswerer(BaseAnswerer):
         return [tempered(row, self.temperature) for row in rows]
 
 
+def _begun(sentences: Sequence[str], row: Sequence[Part], own: bool) -> tuple[str, ...]:
+    """Those of an option's `own` sentences, or of the question's, of which its sequence has at least the start."""
+    parts = [part for part in row if part.segment == Segment.EVIDENCE and part.own == own]
+    read = "".join(part.text[: part.offsets[len(part.ids) - 1][1]] for part in parts if part.ids).lstrip()
+    starts = accumulate((len(" ".join(text.split())) + 1 for text in sentences), initial=0)
+    return tuple(text for text, start in zip(sentences, starts, strict=False) if start < len(read))
+
+
 class Answerer(ReaderAnswerer):
     """A saved model. `head` names the class of its head, if that is from outside mcreason."""
 
-    def __init__(self, folder: Path, group: Group, *, precision: str = "auto", head: Any = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        group: Group,
+        *,
+        precision: str = "auto",
+        head: Any = None,
+        retrieved: EvidenceSource | None = None,
+    ) -> None:
         super().__init__(saved.load_reader(folder, head, skeleton=group.device.type == "cpu"), group, precision)
         self.folder = folder
         self.temperature = saved.read_manifest(folder)["temperature"]
-        self.sources = model_sources(folder, group)
+        self.sources = model_sources(folder, group, retrieved)
+
+    def add_retrieval(self, source: EvidenceSource) -> None:
+        if not self.sources and self.reader.entailment:  # training never saw where evidence stands
+            self.featurizer.evidence_first = True  # as the premise, which is where an NLI classifier learnt to use it
+        super().add_retrieval(source)
 
 
 def averaged(streams: Sequence[Iterable[Answer]]) -> Iterator[Answer]:
@@ -181,4 +254,5 @@ def averaged(streams: Sequence[Iterable[Answer]]) -> Iterator[Answer]:
     for answers in zip(*streams, strict=True):
         shares = zip(*(answer.probabilities for answer in answers), strict=True)
         cut = list(dict.fromkeys(part for answer in answers for part in answer.cut))
-        yield Answer(answers[0].question, [sum(each) / len(answers) for each in shares], cut)
+        readings = [question for answer in answers for question in answer.readings]
+        yield Answer(answers[0].question, [sum(each) / len(answers) for each in shares], cut, readings=readings)

@@ -81,14 +81,14 @@ class CheckpointModel:
         """Where the backbone's config and tokenizer are."""
         return str(self.best_model or self.settings["model.backbone"])
 
-    def sources(self, group: Group) -> dict[str, EvidenceSource]:
+    def sources(self, group: Group, opened: Mapping[str, EvidenceSource]) -> dict[str, EvidenceSource]:
         names = self.manifest()["evidence"]
         if self.best_model:
-            return open_sources(self.best_model / EVIDENCE, names, group)
+            return open_sources(self.best_model / EVIDENCE, names, group, opened)
         if self.settings.get("evidence.shared") and set(names) - {"given"}:
             raise UserError(f"{self.path} has its evidence in evidence.shared: it answers once its run has a `model`")
-        stages = self.run / EVIDENCE
-        sources = {name: given if name == "given" else open_source(stages / name / MODEL, group) for name in names}
+        stages, opened = self.run / EVIDENCE, {"given": given, **opened}
+        sources = {name: opened.get(name) or open_source(stages / name / MODEL, group) for name in names}
         words_version = words_of_run(read_json(self.run / RUN_RECORD).get("defaults_version", 1))
         return with_threshold(sources, self.settings.get("evidence.min_relevance", 0), words_version)
 

@@ -1,7 +1,7 @@
 """One or more models and a file for them to answer: what `predict`, `evaluate` and `compare --on` start from."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,11 +47,16 @@ class AnswerJob:
 
     @property
     def inputs(self) -> list[str | Path]:
-        return [self.source.name, *(folder for model in self.models for folder in model_folders(model))]
+        return [self.source.name, *(each for model in self.models for each in model_inputs(model))]
 
     @property
     def scoring(self) -> str | None:
         return scoring_of(self.models)
+
+    @property
+    def cites(self) -> bool:
+        """Whether its answers have sources."""
+        return any(model.lookup for model in self.models)
 
     def questions(self, mend: bool = True) -> Iterator[Question]:
         return (each for each in replace(self.source, mend=mend) if each.label is not None or not self.labelled)
@@ -68,7 +73,7 @@ class AnswerJob:
             raise UserError("the model's held-out answers read their own evidence: give --held-out FILE too")
         self._threshold = self._threshold or threshold_of(
             self.models,
-            lambda held_out: averaged([model.open(group).answer(held_out, evidence) for model in self.models]),
+            lambda held_out: averaged([_answers(model, group, held_out, evidence) for model in self.models]),
         )
         return self._threshold
 
@@ -84,7 +89,16 @@ class AnswerJob:
             log.info("%d of %d questions are answered, and the others marked as abstained", answered, self.count)
 
     def answers_of(self, model: FoundModel, group: "Group", evidence: str = "own") -> Iterator["Answer"]:
-        return model.open(group).answer(self.questions(model.mend), evidence)
+        return _answers(model, group, self.questions(model.mend), evidence)
+
+
+def _answers(model: FoundModel, group: "Group", questions: Iterable[Question], evidence: str) -> Iterator["Answer"]:
+    return model.open(group, with_corpus=evidence != "none").answer(questions, evidence)
+
+
+def model_inputs(model: FoundModel) -> list[str | Path]:
+    """Its folders and the corpus that it was given, for the guard on outputs."""
+    return [*model_folders(model), *model.options.lookup.inputs()]
 
 
 def model_folders(model: FoundModel) -> list[Path]:

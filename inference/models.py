@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,12 +13,14 @@ from mcreason.common.startup import without_gc
 from mcreason.data.seen import NOTHING, SEEN, Seen
 from mcreason.inference.abstention import HeldOut, Threshold, check_target, find_threshold
 from mcreason.inference.locate import is_checkpoint, locate
+from mcreason.inference.lookup import Lookup, LookupOptions, plan_lookup, source_folder
 from mcreason.inference.prompts import BY_ENTAILMENT, Prompting
 from mcreason.inference.scoring import credit
 
 if TYPE_CHECKING:
     from mcreason.common.process_group import Group
     from mcreason.inference.answering import Answer, BaseAnswerer
+    from mcreason.modeling.evidence.relevance import EvidenceSource
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,7 @@ class LoadOptions:
     target_accuracy: float | None = None
     held_out: Iterable[Question] | None = None
     """Labelled questions that set the threshold for that target, in place of the model's own held-out answers."""
+    lookup: LookupOptions = field(default_factory=LookupOptions)
 
     def __post_init__(self) -> None:
         if self.target_accuracy is not None:
@@ -52,6 +55,14 @@ class FoundModel:
         if self.options.prompting and self.kind != "causal":
             log.warning("%s is no untrained language model: scoring, chat and examples do not apply to it", name)
         self.scoring = {"saved": None, "nli": BY_ENTAILMENT, "causal": self.prompting.describe()}[self.kind]
+        if self.options.lookup != LookupOptions():
+            _ = self.lookup  # a bad corpus is refused now
+
+    @cached_property
+    def lookup(self) -> Lookup | None:
+        """Where and how it looks evidence up, if it does. This refuses a model whose corpus cannot be found."""
+        source = source_folder(Path(self.location)) if self.kind == "saved" else None
+        return plan_lookup(self.name, source, self.options.lookup)
 
     @cached_property
     @without_gc()
@@ -70,13 +81,29 @@ class FoundModel:
         return Seen.read((folder.resolve().parents[1] if is_checkpoint(folder) else folder) / SEEN)
 
     @without_gc()
-    def open(self, group: "Group") -> "BaseAnswerer":
+    def open(self, group: "Group", *, with_corpus: bool = True) -> "BaseAnswerer":
+        """With no corpus it is for answering without evidence: a model that needs one then retrieves nothing."""
+        from mcreason.modeling.evidence.evidence_sources import nothing
+
+        retrieved = self.open_corpus(group) if with_corpus else None
+        model = self._load(group, retrieved if with_corpus else nothing)
+        if retrieved and "retrieved" not in model.sources:
+            model.add_retrieval(retrieved)
+        return model
+
+    def open_corpus(self, group: "Group") -> "EvidenceSource | None":
+        from mcreason.modeling.evidence.retrieval.source import RetrievalSource
+
+        return RetrievalSource(self.lookup.corpus.folder, self.lookup.config, group) if self.lookup else None
+
+    def _load(self, group: "Group", retrieved: "EvidenceSource | None") -> "BaseAnswerer":
         from mcreason.inference.answering import Answerer
         from mcreason.inference.untrained import EntailmentAnswerer, LikelihoodAnswerer
 
         options = self.options
         if self.kind == "saved":
-            return Answerer(Path(self.location), group, precision=options.precision, head=options.head)
+            folder = Path(self.location)
+            return Answerer(folder, group, precision=options.precision, head=options.head, retrieved=retrieved)
         log.info("%s answers with no training, by %s", self.name, self.scoring)
         if self.kind == "nli":
             return EntailmentAnswerer(self.location, group, options.precision)
@@ -126,6 +153,11 @@ def _own_held_out(models: Sequence[FoundModel]) -> HeldOut:
     from mcreason.inference.held_out import read_held_out
 
     first, *others = models
+    if first.kind == "saved" and first.lookup and not first.lookup.as_trained:
+        raise UserError(
+            f"the held-out answers of {first.name} were made without this corpus, or with another way to search it. "
+            "For a target accuracy, give labelled questions too: --held-out FILE, or held_out= in Python."
+        )
     if not others and first.kind == "saved" and (found := read_held_out(Path(first.location))):
         return found
     raise UserError(

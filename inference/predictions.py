@@ -3,11 +3,13 @@
 import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from mcreason.common.errors import UserError
 from mcreason.data.datasets import submissions
+from mcreason.inference.citations import as_cell
 
 if TYPE_CHECKING:
     from mcreason.inference.answer_sheet import AnswerSheet
@@ -61,7 +63,8 @@ def write_answers(job: "AnswerJob", answers: Iterable["Answer"], file: TextIO, f
 def json_row(answer: "Answer", scoring: str | None) -> dict[str, Any]:
     """A line of `predict`, and an answer of the server."""
     row = {"id": answer.question.id, "prediction": answer.prediction, "probabilities": answer.probabilities}
-    optional = {"scoring": scoring, "abstained": answer.abstained}
+    sources = None if (cited := answer.sources) is None else list(map(asdict, cited))
+    optional = {"scoring": scoring, "abstained": answer.abstained, "sources": sources}
     return {**row, "cut": list(answer.cut), **{key: value for key, value in optional.items() if value is not None}}
 
 
@@ -81,8 +84,10 @@ def _sheet(job: "AnswerJob", workbook: bool) -> "AnswerSheet":
 
 def _csv_rows(answers: Iterable["Answer"], job: "AnswerJob") -> Iterator[Sequence[object]]:
     width, last = job.max_options, [*["scoring"] * bool(job.scoring), "cut", *["abstained"] * job.abstains]
+    last += ["sources"] * job.cites
     yield "id", "prediction", "answer", *(f"probability_{index}" for index in range(width)), *last
     for each in answers:
         notes = {"scoring": job.scoring, "cut": ", ".join(each.cut), "abstained": each.abstained}
+        notes["sources"] = as_cell(each.sources or (), each.prediction)
         unused = [""] * (width - len(each.probabilities))
         yield each.question.id, each.prediction, each.text, *each.probabilities, *unused, *map(notes.get, last)

@@ -13,9 +13,11 @@ from mcreason.launch.flags import FILE_HELP, MODEL_HELP, add_processes, count, o
 if TYPE_CHECKING:
     from mcreason.data.sources import Source
     from mcreason.inference.job import AnswerJob
+    from mcreason.inference.lookup import LookupOptions
     from mcreason.inference.models import LoadOptions
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+METHODS = ("bm25", "dense", "hybrid")
 
 
 def add_models_and_file(parser: ArgumentParser) -> None:
@@ -58,6 +60,24 @@ def add_model_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--head", metavar="package.module:Class", help="allow this head from outside mcreason, whose code will run"
     )
+    add_corpus_flags(parser)
+
+
+def add_corpus_flags(parser: ArgumentParser) -> None:
+    """`lookup_options` takes these."""
+    group = parser.add_argument_group("to look evidence up in documents (by default, as the model was trained to)")
+    group.add_argument(
+        "--corpus", metavar="PATH", help="a document, a folder of them, or a name such as openbookqa:book"
+    )
+    group.add_argument("--retrieval", choices=METHODS, help="by words, by embeddings (the default), or by both")
+    group.add_argument("--top-k", type=count, metavar="N", help="sentences for each option; 3 by default")
+    group.add_argument("--encoder", metavar="NAME", help="the sentence encoder: a name on the Hub, or a folder")
+
+
+def lookup_options(options: Namespace) -> "LookupOptions":
+    from mcreason.inference.lookup import LookupOptions
+
+    return LookupOptions(options.corpus, options.retrieval, options.top_k, options.encoder)
 
 
 def add_answering_flags(parser: ArgumentParser) -> None:
@@ -82,7 +102,8 @@ def load_options(options: Namespace) -> "LoadOptions":
         examples = open_another(options.examples, options) if options.examples else None
         prompting = make_prompting(options.scoring, options.chat, examples, options.shots)
     held_out = open_another(options.held_out, options) if getattr(options, "held_out", None) else None
-    return LoadOptions(options.precision, options.head, prompting, getattr(options, "target_accuracy", None), held_out)
+    target = getattr(options, "target_accuracy", None)
+    return LoadOptions(options.precision, options.head, prompting, target, held_out, lookup_options(options))
 
 
 def open_shared(options: Namespace) -> "Source":

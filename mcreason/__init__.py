@@ -7,10 +7,23 @@ if TYPE_CHECKING:
     from mcreason._interface import Model, Prediction, Run, load, read, train
     from mcreason.common.errors import UserError
     from mcreason.common.question import Question
+    from mcreason.inference.citations import Citation
     from mcreason.modeling.heads.base import Head
 
 __version__ = "0.2.0"
-__all__ = ["Head", "Model", "Prediction", "Question", "Run", "UserError", "__version__", "load", "read", "train"]
+__all__ = [
+    "Citation",
+    "Head",
+    "Model",
+    "Prediction",
+    "Question",
+    "Run",
+    "UserError",
+    "__version__",
+    "load",
+    "read",
+    "train",
+]
 
 _HOMES = {
     "Head": "mcreason.modeling.heads.base",

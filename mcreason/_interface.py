@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.python_input import as_questions
+from mcreason.inference.citations import Citation
 from mcreason.inference.locate import MODEL
+from mcreason.inference.lookup import LookupOptions
 from mcreason.inference.models import FoundModel, LoadOptions, threshold_of
 from mcreason.inference.prompts import make_prompting
 
@@ -38,6 +40,8 @@ class Prediction:
     """The parts that lost text to the model's length: `passage`, `question`, `option`, `evidence` or `examples`."""
     abstained: bool = False
     """With `target_accuracy`: the model is too unsure of this answer for it to count."""
+    sources: list[Citation] = field(default_factory=list)
+    """With a corpus: the sentences that the model read, those of the chosen option first."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class Model:
         return [self._prediction(answer) for answer in answers]
 
     def _prediction(self, answer: "Answer") -> Prediction:
-        marks = list(answer.cut), bool(answer.judged(self._threshold).abstained)
+        marks = list(answer.cut), bool(answer.judged(self._threshold).abstained), answer.sources or []
         return Prediction(answer.question.id, answer.prediction, answer.text, answer.probabilities, *marks)
 
     def explain(
@@ -103,14 +107,26 @@ def load(
     shots: int | None = None,
     target_accuracy: float | None = None,
     held_out: Questions | None = None,
+    corpus: File | None = None,
+    retrieval: Literal["bm25", "dense", "hybrid"] | None = None,
+    top_k: int | None = None,
+    encoder: File | None = None,
 ) -> Model:
     """From a run, its `model` or a checkpoint, a search or a name on the Hub; or an NLI classifier or a language model.
 
-    The other arguments are `mcreason predict`'s flags. `scoring` to `shots` say how a language model is asked.
+    The other arguments are `mcreason predict`'s flags. `scoring` to `shots` say how a language model is asked,
+    and `corpus` to `encoder` where and how evidence is looked up.
     """
     prompting = make_prompting(scoring, chat, None if examples is None else as_questions(examples), shots)
     labelled = None if held_out is None else as_questions(held_out)
-    return Model(path, LoadOptions(precision, head, prompting, target_accuracy, labelled))
+    lookup = LookupOptions(_name(corpus), retrieval, top_k, _name(encoder))
+    return Model(path, LoadOptions(precision, head, prompting, target_accuracy, labelled, lookup))
+
+
+def _name(file: File | None) -> str | None:
+    if file is not None and not isinstance(file, str | os.PathLike):
+        raise UserError(f"a corpus or an encoder is a path or a name, not a {type(file).__name__}")
+    return None if file is None else os.fspath(file)
 
 
 def read(file: Questions, settings: Settings = None, *, mend: bool = True) -> list[Question]:

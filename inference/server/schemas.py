@@ -71,6 +71,15 @@ class PredictRequest(BaseModel):
     questions: list[QuestionBody] = Field(fail_fast=True)
 
 
+class SourceBody(BaseModel):
+    """A sentence of the corpus that the model read."""
+
+    text: str
+    file: str | None = Field(description="Its name within the corpus; null for an index that kept no names.")
+    page: int | None = Field(description="Counted from 1; null in a format that has no pages.")
+    options: list[int] = Field(description="The options that were read with it, counted from 0.")
+
+
 class AnswerBody(BaseModel):
     """A line of `mcreason predict`."""
 
@@ -80,6 +89,7 @@ class AnswerBody(BaseModel):
     cut: list[str] = Field([], description="The parts of the question that were cut to fit the model.")
     abstained: bool = Field(False, description="With --target-accuracy: the model is too unsure to be relied on.")
     scoring: str = Field("", description="How a model with no training scores an option.")
+    sources: list[SourceBody] = Field([], description="With a corpus: its sentences, the chosen option's first.")
 
 
 class PredictResponse(BaseModel):

@@ -2,7 +2,7 @@ import json
 from argparse import Namespace
 from typing import Any, TextIO
 
-from mcreason.launch.answers import open_shared
+from mcreason.launch.answers import add_corpus_flags, lookup_options, open_shared
 from mcreason.launch.flags import MODEL_HELP, add_command, add_file, add_processes
 from mcreason.launch.processes import process_group
 
@@ -12,6 +12,7 @@ def add_to(top: Any) -> None:
     parser.add_argument("model", metavar="MODEL", help=f"{MODEL_HELP}, or a generator")
     add_file(parser)
     add_processes(parser)
+    add_corpus_flags(parser)
 
 
 def evidence(options: Namespace, results: TextIO) -> None:
@@ -20,5 +21,5 @@ def evidence(options: Namespace, results: TextIO) -> None:
 
     source = open_shared(options)
     with process_group() as group:
-        for each in find_evidence(options.model, source, group):
+        for each in find_evidence(options.model, source, group, lookup_options(options)):
             print(json.dumps(each.to_json()), file=results)

@@ -19,12 +19,12 @@ def add_to(top: Any) -> None:
 def explain(options: Namespace, results: TextIO) -> None:
     """Write an HTML page that shows how a model answered each question."""
     from mcreason.data.outputs import check_output
-    from mcreason.inference.job import model_folders
+    from mcreason.inference.job import model_inputs
     from mcreason.inference.models import FoundModel
 
     model, source = FoundModel(options.model, load_options(options)), open_file(options)
     if to_file := options.output not in STANDARD_OUTPUT:
-        check_output(Path(options.output).expanduser(), [source.name, *model_folders(model)])
+        check_output(Path(options.output).expanduser(), [source.name, *model_inputs(model)])
     from mcreason.inference.explain import explain_file  # only now does torch load
 
     page = explain_file(model, source, only=options.only, limit=options.limit)

@@ -1,4 +1,4 @@
-"""The sources of a question's evidence. Each but `given` lives in a folder that holds all that it needs."""
+"""The sources of a question's evidence. Each but `given` lives in a folder, with all that it needs but a corpus."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -15,17 +15,15 @@ from mcreason.common.process_group import Group, chunks
 from mcreason.common.question import Question
 from mcreason.data.relations import RELATIONS
 from mcreason.modeling.evidence.generation.text_cache import CachedGenerator, Prompt
-from mcreason.modeling.evidence.generator_config import DecodingConfig, FactsConfig, RetrievalConfig
+from mcreason.modeling.evidence.generator_config import DESCRIPTION as DESCRIPTION
+from mcreason.modeling.evidence.generator_config import FORMAT_VERSION, DecodingConfig, FactsConfig
 from mcreason.modeling.evidence.knowledge.facts import FactFinder
 from mcreason.modeling.evidence.knowledge.graph_index import Graph
 from mcreason.modeling.evidence.relevance import EvidenceSource, Sentences, drop_irrelevant
-from mcreason.modeling.evidence.retrieval import RetrievalSource
+from mcreason.modeling.evidence.retrieval.source import RetrievalSource
+from mcreason.modeling.evidence.retrieval.stored import read_description
 from mcreason.modeling.evidence.words import WORDS_VERSION
 
-FORMAT_VERSION = 3
-"""Version 2 added the kind `retrieved`, the filter `use_options`, and the threshold's file.
-Version 3 added the threshold's `words_version`."""
-DESCRIPTION = "source.json"
 GRAPH = "graph.sqlite"
 THRESHOLD = "relevance.json"
 QUESTIONS_AT_ONCE = 4096
@@ -33,6 +31,10 @@ QUESTIONS_AT_ONCE = 4096
 
 def given(questions: Sequence[Question]) -> list[Sentences]:
     return [Sentences(question.evidence, question.option_evidence) for question in questions]
+
+
+def nothing(questions: Sequence[Question]) -> list[Sentences]:
+    return [Sentences() for _ in questions]
 
 
 def textual_prompt(question: Question) -> Prompt:
@@ -83,12 +85,6 @@ def describe(folder: Path, decoding: DecodingConfig, filters: FactsConfig | None
     write_json(folder / DESCRIPTION, {"format_version": FORMAT_VERSION, **kind, "decoding": asdict(decoding)})
 
 
-def describe_retrieved(folder: Path, config: RetrievalConfig) -> None:
-    """Make a sentence index's folder a source."""
-    retrieval = {"top_k": config.top_k, "pooled": config.pooled}
-    write_json(folder / DESCRIPTION, {"format_version": FORMAT_VERSION, "kind": "retrieved", "retrieval": retrieval})
-
-
 def kind_of(folder: Path) -> str:
     return str(read_versioned(folder / DESCRIPTION, FORMAT_VERSION).get("kind"))
 
@@ -96,9 +92,9 @@ def kind_of(folder: Path) -> str:
 def open_source(folder: Path, group: Group, decoding_changes: Mapping[str, object] | None = None) -> EvidenceSource:
     content = read_versioned(folder / DESCRIPTION, FORMAT_VERSION)
     verify_checksums(folder)
+    if content.get("kind") == "retrieved":
+        return RetrievalSource(folder, read_description(folder).config, group)
     try:
-        if content["kind"] == "retrieved":
-            return RetrievalSource(folder, TypeAdapter(RetrievalConfig).validate_python(content["retrieval"]), group)
         decoding = TypeAdapter(DecodingConfig).validate_python({**content["decoding"], **(decoding_changes or {})})
         if content["kind"] == "textual":
             return TextualSource(folder, decoding, group)
@@ -124,14 +120,17 @@ def save_threshold(folder: Path, min_relevance: float, words_version: int) -> No
         write_json(folder / THRESHOLD, {"format_version": FORMAT_VERSION, **threshold})
 
 
-def open_sources(folder: Path, names: Iterable[str], group: Group) -> dict[str, EvidenceSource]:
-    """Open the sources in a saved model's evidence folder, with the threshold that it was trained with."""
+def open_sources(
+    folder: Path, names: Iterable[str], group: Group, opened: Mapping[str, EvidenceSource] | None = None
+) -> dict[str, EvidenceSource]:
+    """Open the sources in a saved model's evidence folder but the `opened` ones, and give all its threshold."""
     path = folder / THRESHOLD
     threshold = read_versioned(path, FORMAT_VERSION) if path.exists() else {"min_relevance": 0}
     min_relevance = threshold.get("min_relevance")
     if not isinstance(min_relevance, int | float) or not 0 <= min_relevance <= 1:
         raise DamagedFile(f"{path} is damaged: min_relevance is not a number from 0 to 1")
-    sources = {name: given if name == "given" else open_source(folder / name, group) for name in names}
+    opened = {"given": given, **(opened or {})}
+    sources = {name: opened.get(name) or open_source(folder / name, group) for name in names}
     return with_threshold(sources, min_relevance, threshold.get("words_version", 1))
 
 

@@ -7,6 +7,10 @@ from pydantic import Field
 
 from mcreason.common.settings import BelowOne, Count, Natural, NonNegative, Positive
 
+FORMAT_VERSION = 3
+"""Of a source's folder. Version 2 added the kind `retrieved`, the filter `use_options`, and the threshold's file.
+Version 3 added the threshold's `words_version`, retrieval's method and encoder, and the record of its corpus."""
+DESCRIPTION = "source.json"
 MAX_BEAMS = 64
 
 
@@ -60,6 +64,10 @@ class FactsConfig:
 
 @dataclass
 class RetrievalConfig:
+    method: Literal["bm25", "dense", "hybrid"] = "dense"
+    """How sentences are found: by their words, by their embeddings, or by both rankings fused."""
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """For `dense` and `hybrid`: a sentence encoder's Hub name, `NAME@REVISION` or folder. The default is English."""
     top_k: Annotated[int, Field(ge=1, le=50)] = 3
     """Sentences for each option, 50 at most."""
     pooled: bool = False

@@ -76,9 +76,10 @@ def test_a_model_that_reads_no_given_evidence_says_so(trained, with_column, capl
 
 
 @pytest.mark.slow
-def test_init_from_keeps_the_earlier_models_evidence(cegi_job, job, tmp_path):
+def test_init_from_keeps_the_earlier_models_evidence(cegi_job, backbone, job, tmp_path):
     more = {"evidence.sources": ["textual", "factual", "retrieved"], "evidence.retrieved.corpus": "everyday:triples"}
     more |= {"evidence.min_relevance": 0.1, "evidence.retrieved.top_k": 2, "evidence.factual.filters.max_facts": 1}
+    more |= {"evidence.retrieved.method": "hybrid", "evidence.retrieved.encoder": backbone("bert")}
     (cegi_job | more).train()
     earlier = shutil.copytree(cegi_job.folder / "model", tmp_path / "earlier")
     data = {"data.train": "everyday:train", "data.dev": "everyday:dev", "data.train_limit": 17, "data.dev_limit": 7}

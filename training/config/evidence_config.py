@@ -80,7 +80,9 @@ class FactualConfig:
 @dataclass
 class RetrievedConfig(RetrievalConfig):
     corpus: str | None = None
-    """Where sentences are looked up: a file with one on each line, a table with a `text` column, or triples."""
+    """Where sentences are looked up: a document, a folder of them, or a name such as `openbookqa:book`."""
+    save_corpus: bool = False
+    """Keep the corpus's sentences in the saved model, where anyone who gets the model can read them."""
 
 
 @dataclass

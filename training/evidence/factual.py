@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 from tqdm import tqdm
 
+from mcreason.common.cached_folders import cached_folder
 from mcreason.common.errors import UserError
 from mcreason.common.files import file_digest, link_tree
 from mcreason.data.documents.triples import read_labelled_triples, read_triples
@@ -20,7 +21,6 @@ from mcreason.modeling.evidence.generation.generator import Generator
 from mcreason.modeling.evidence.generation.sequences import Example
 from mcreason.modeling.evidence.knowledge import graph_index
 from mcreason.training.config.evidence_config import FactualConfig
-from mcreason.training.evidence.indexes import cached_index
 from mcreason.training.evidence.scorer import BilinearAvg, WordIndex
 from mcreason.training.evidence.stages import Report, Stages, check_finished, check_generator, find_trained
 from mcreason.training.evidence.tasks import ScorerTask, perplexity, scorer_accuracy
@@ -37,7 +37,7 @@ def cached_graph(path: Path) -> Path:
         triples = tqdm(read_triples(path), desc="Indexing", unit=" triples", delay=3, mininterval=1, leave=False)
         graph_index.build_graph(triples, folder / evidence_sources.GRAPH)
 
-    return cached_index("graphs", f"v{graph_index.FORMAT_VERSION}-{file_digest(path)}", build) / evidence_sources.GRAPH
+    return cached_folder("graphs", f"v{graph_index.FORMAT_VERSION}-{file_digest(path)}", build) / evidence_sources.GRAPH
 
 
 def _examples(triples: Sequence[Triple]) -> list[Example]:

@@ -178,9 +178,11 @@ class EvidencePipeline:
         return report
 
     def copy_generators(self, model: Path) -> None:
-        """Give a saved model all that it needs to make its own evidence."""
+        """Give a saved model all that it needs to make its own evidence, but for a corpus."""
         for name, folder in self.generators.items():
-            link_tree(folder, model / EVIDENCE / name)
+            training = self.trainings[name]
+            copy = training.save if isinstance(training, RetrievedTraining) else link_tree
+            copy(folder, model / EVIDENCE / name)
         if self.config.sources:
             evidence_sources.save_threshold(model / EVIDENCE, self.config.min_relevance, self._words_version())
 

@@ -1,12 +1,15 @@
 """The `evidence.*` settings that follow from others: a corpus switches retrieval on, and `init_from` has its own."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import read_json
 from mcreason.modeling.config import MANIFEST
+from mcreason.modeling.evidence.retrieval.index import SENTENCES
+from mcreason.modeling.evidence.retrieval.stored import ENCODER, read_description
 from mcreason.training.config.loading import flatten
 from mcreason.training.runs import init_from
 from mcreason.training.runs.names import EVIDENCE, MODEL
@@ -20,8 +23,9 @@ INPUTS = {
     "evidence.retrieved.corpus": "retrieved",
 }
 """Keys that are of no use unless their source is on."""
-_IN_FOLDER = {"textual": ("trained", ""), "factual": ("trained", ""), "retrieved": ("corpus", "sentences.txt")}
-"""By source: the key that takes a finished one, and the place in its folder that the key names."""
+_IN_FOLDER = {"textual": "trained", "factual": "trained", "retrieved": "corpus"}
+"""By source: the key that takes the folder of a finished one."""
+_ENCODER = "evidence.retrieved.encoder"
 
 
 def for_new_run(settings: Mapping[str, Any], by_user: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,10 +49,11 @@ def for_resumed_run(
     kept = {}
     if stored["train.init_from"]:
         kept = {key: stored[key] for key in settings if key.startswith("evidence.") and key not in {*by_user, SOURCES}}
-        for source, (name, place) in _IN_FOLDER.items():
-            key, own = f"evidence.{source}.{name}", Path(settings["output"], EVIDENCE, source, MODEL).expanduser()
+        places = {f"evidence.{source}.{name}": Path(source, MODEL) for source, name in _IN_FOLDER.items()}
+        for key, place in (places | {_ENCODER: Path("retrieved", MODEL, ENCODER)}).items():
+            own = Path(settings["output"], EVIDENCE, place).expanduser()
             if (path := kept.get(key, settings[key])) and init_from.is_missing_path(str(path)) and own.is_dir():
-                kept[key] = str(own / place)
+                kept[key] = str(own)
     if SOURCES not in by_user and set(settings[SOURCES]) <= set(stored[SOURCES]):
         kept[SOURCES] = stored[SOURCES]
     return kept
@@ -65,7 +70,7 @@ def _inherited(origin: str, by_user: Mapping[str, Any]) -> tuple[list[str], dict
         return [], {}
     settings: dict[str, Any] = {}
     for source in [each for each in sources if each in _IN_FOLDER and each in by_user.get(SOURCES, sources)]:
-        prefix, (name, place), folder = f"evidence.{source}.", _IN_FOLDER[source], model / EVIDENCE / source
+        prefix, name, folder = f"evidence.{source}.", _IN_FOLDER[source], model / EVIDENCE / source
         if any(key.startswith((f"{prefix}{name}", f"{prefix}model.", f"{prefix}train.")) for key in by_user):
             continue  # the user asks for another
         if not folder.is_dir():
@@ -74,7 +79,11 @@ def _inherited(origin: str, by_user: Mapping[str, Any]) -> tuple[list[str], dict
             )
         stored = read_json(folder / "source.json")
         settings |= flatten({key: stored[key] for key in ("decoding", "filters") if key in stored}, prefix)
-        settings |= flatten(stored.get("retrieval", {}), prefix) | {prefix + name: str(folder.absolute() / place)}
+        settings[prefix + name] = str(folder.absolute())
+        if source == "retrieved":
+            settings |= flatten(asdict(read_description(folder).config), prefix)
+            if "corpus" not in stored:  # as the searches of that release named it, and so their trials' folders
+                settings[prefix + name] = str(folder.absolute() / SENTENCES)
     if (threshold := model / EVIDENCE / "relevance.json").exists():
         settings["evidence.min_relevance"] = read_json(threshold).get("min_relevance")
     return sources, {key: value for key, value in settings.items() if key not in by_user}

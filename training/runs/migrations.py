@@ -21,7 +21,12 @@ if TYPE_CHECKING:
 DEFAULTS_VERSION = 2
 """Stored with a run, a search or a study when it begins. One without it has version 1, which the tables describe."""
 
-OLD_DEFAULTS: dict[str, Any] = {"data.split_rule": "passage", "train.cutting": "tail"}
+OLD_DEFAULTS: dict[str, Any] = {
+    "data.split_rule": "passage",
+    "train.cutting": "tail",
+    "evidence.retrieved.method": "bm25",
+    "evidence.retrieved.save_corpus": True,
+}
 """By key: the value with which version 1 trained unless told otherwise, where that is not today's default."""
 
 OLD_RECIPES: dict[str, dict[str, Any]] = {

@@ -5,7 +5,7 @@ If one of these fails on purpose, raise that module's `FORMAT_VERSION` and pin t
 
 from mcreason.data.documents.corpus import read_corpus
 from mcreason.data.documents.triples import read_triples
-from mcreason.modeling.evidence import retrieval
+from mcreason.modeling.evidence.retrieval import index
 from mcreason.modeling.evidence.generation import text_cache
 from mcreason.modeling.evidence.generation.vocabulary import Vocabulary
 from mcreason.modeling.evidence.knowledge import graph_index
@@ -41,4 +41,4 @@ def test_a_retrieval_indexs_sentences_and_terms(tmp_path):
         "Owl is an animal.": ["owl", "anim"],
         "The owls weren't hunting.": ["owl", "hunt"],
     }
-    assert found == {2: pinned}[retrieval.FORMAT_VERSION]
+    assert found == {2: pinned}[index.FORMAT_VERSION]

@@ -211,9 +211,10 @@ print(json.dumps(answers))
 
 
 @pytest.mark.slow
-def test_eight_threads_answer_as_one_does(cegi_job, tmp_path):
+def test_eight_threads_answer_as_one_does(cegi_job, backbone, tmp_path):
     """In a new process and with an empty cache, so that the threads also meet at everything that loads on first use."""
     sources = {"evidence.sources": ["textual", "factual", "retrieved"], "evidence.retrieved.corpus": "everyday:triples"}
+    sources |= {"evidence.retrieved.method": "hybrid", "evidence.retrieved.encoder": backbone("bert")}
     (cegi_job | sources).train()
     file = tmp_path / "questions.jsonl"
     alone = probabilities(cegi_job.folder, file, everyday.generate("test", 16))

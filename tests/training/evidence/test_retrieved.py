@@ -6,7 +6,8 @@ import pytest
 from mcreason.common.errors import UserError
 from mcreason.data.datasets import everyday
 from mcreason.data.documents.corpus import read_corpus
-from mcreason.modeling.evidence import retrieval, words
+from mcreason.modeling.evidence import words
+from mcreason.modeling.evidence.retrieval import corpus
 from mcreason.modeling.evidence.knowledge import entities, relations
 from mcreason.modeling.inputs.features import Segment
 from mcreason.modeling.reader import Reader
@@ -34,11 +35,12 @@ def retrieved_job(job, tmp_path):
         "train.max_steps": 2,
         "evidence.sources": ["retrieved"],
         "evidence.retrieved.corpus": tmp_path / "triples.txt",
+        "evidence.retrieved.method": "bm25",
     }
 
 
 def test_a_saved_model_retrieves_what_it_read_in_training(retrieved_job, tmp_path, monkeypatch, no_lexicons):
-    job = retrieved_job | {"evidence.min_relevance": 0.1}
+    job = retrieved_job | {"evidence.min_relevance": 0.1, "evidence.retrieved.save_corpus": True}
     summary = job.train()
     assert summary["evidence_overlap"]["dev"]["gold_overlap"] > summary["evidence_overlap"]["dev"]["wrong_overlap"]
     assert summary["evidence_effect"] is None
@@ -95,13 +97,13 @@ def test_a_corpus_is_read_as_people_save_it(tmp_path, no_lexicons):
 
 
 def test_an_index_is_built_once_and_again_if_it_is_damaged(tmp_path, monkeypatch):
-    built, build = [], retrieval.build_index
-    monkeypatch.setattr(retrieval, "build_index", lambda *arguments: built.append(build(*arguments)))
+    built, build = [], corpus.build_index
+    monkeypatch.setattr(corpus, "build_index", lambda *arguments: built.append(build(*arguments)))
     monkeypatch.setenv("MCREASON_CACHE", str(tmp_path / "cache"))
     (tmp_path / "book.txt").write_text("Magnets attract iron.\nCork floats.\n")
-    config = RetrievedConfig(corpus=str(tmp_path / "book.txt"))
-    index = RetrievedTraining(config).index
-    assert RetrievedTraining(config).index == index and len(built) == 1
+    config = RetrievedConfig("bm25", corpus=str(tmp_path / "book.txt"))
+    index = RetrievedTraining(config).corpus.folder
+    assert RetrievedTraining(config).corpus.folder == index and len(built) == 1
     whole = {path: path.read_bytes() for path in index.iterdir()}
     for count, (path, content) in enumerate(whole.items(), 2):
         path.write_bytes(content[:-4] + bytes(byte ^ 1 for byte in content[-4:]))

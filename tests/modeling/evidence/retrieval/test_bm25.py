@@ -1,4 +1,5 @@
 import math
+import random
 from collections import Counter
 from dataclasses import replace
 from itertools import permutations
@@ -8,7 +9,9 @@ import pytest
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 from mcreason.common.question import Question
-from mcreason.modeling.evidence import retrieval
+from mcreason.data.documents.corpus import Sentence
+from mcreason.modeling.evidence.retrieval import index as retrieval
+from mcreason.modeling.evidence.retrieval.source import RetrievalSource, bm25_hits
 from mcreason.modeling.evidence.generator_config import RetrievalConfig
 from mcreason.modeling.evidence.words import terms
 
@@ -24,15 +27,19 @@ BOOK = [
 QUESTION = Question("1", "", "What will a magnet pick up?", ("a nail", "corks", "Öl", "None of the above"))
 
 
+def build_index(texts, folder, name):
+    retrieval.build_index((Sentence(text, name, page) for page, text in enumerate(texts, 1)), folder, name)
+
+
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):
     folder = tmp_path_factory.mktemp("index")
-    retrieval.build_index(BOOK, folder, "the book")
+    build_index(BOOK, folder, "the book")
     return folder
 
 
 def search(index, question, **settings):
-    (found,) = retrieval.RetrievalSource(index, RetrievalConfig(**settings), Group())([question])
+    (found,) = RetrievalSource(index, RetrievalConfig("bm25", **settings), Group())([question])
     return found
 
 
@@ -75,7 +82,7 @@ def test_the_order_of_the_options_changes_nothing(index):
 
 def test_a_corpus_without_words_and_a_newer_index_are_refused(tmp_path):
     with pytest.raises(UserError, match="notes.txt has no sentence with a word"):
-        retrieval.build_index(["...", "It is."], tmp_path, "notes.txt")
+        build_index(["...", "It is."], tmp_path, "notes.txt")
     (tmp_path / retrieval.DESCRIPTION).write_text('{"format_version": 99}')
     with pytest.raises(UserError, match="Upgrade mcreason"):
         retrieval.SentenceIndex(tmp_path)
@@ -83,10 +90,32 @@ def test_a_corpus_without_words_and_a_newer_index_are_refused(tmp_path):
 
 def test_an_index_is_searched_with_the_words_that_it_was_built_with(tmp_path, monkeypatch):
     book, question = ["猫头鹰在树上睡觉。", "鱼在海里游泳。"], Question("1", "", "", ("猫头鹰", "鱼在海里游泳"))
-    retrieval.build_index(book, tmp_path, "the book")
+    build_index(book, tmp_path, "the book")
     assert search(tmp_path, question).by_option == [book[:1], book[1:]]
     with monkeypatch.context() as patch:
         patch.setattr(retrieval, "terms", lambda text: terms(text, 1))
-        retrieval.build_index(book, tmp_path, "the book")
+        build_index(book, tmp_path, "the book")
     (tmp_path / "index.json").write_text('{"format_version": 1, "sentences": 2}')
     assert search(tmp_path, question).by_option == [[], book[1:]]
+    assert search(tmp_path, question).by_option[1][0].file is None
+
+
+def test_a_sentence_knows_where_it_first_stands(index):
+    (found,) = search(index, QUESTION, top_k=1).by_option[0]
+    assert (found, found.file, found.page) == (BOOK[0], "the book", 1)
+
+
+def test_the_best_matches_are_those_of_a_plain_ranking_of_all_sentences(tmp_path):
+    draw = random.Random(0)
+
+    def text(count):
+        return " ".join(f"word{draw.randrange(30)}" for _ in range(count))
+
+    build_index([text(3) for _ in range(300)], tmp_path, "words")
+    stored = retrieval.SentenceIndex(tmp_path)
+    for _ in range(50):
+        question = Question("1", "", text(3), (text(2), text(1), "unknown"))
+        asked = stored.terms(question.question)
+        for option, hits in zip(question.options, bm25_hits(stored, question, 7), strict=True):
+            scores = (stored.scores(asked) + stored.scores(stored.terms(option) - asked)).tolist()
+            assert [number for _, number in hits] == sorted(range(len(scores)), key=lambda n: -scores[n])[:7]
