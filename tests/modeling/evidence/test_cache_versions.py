@@ -5,10 +5,10 @@ If one of these fails on purpose, raise that module's `FORMAT_VERSION` and pin t
 
 from mcreason.data.documents.corpus import read_corpus
 from mcreason.data.documents.triples import read_triples
-from mcreason.modeling.evidence.retrieval import index
 from mcreason.modeling.evidence.generation import text_cache
 from mcreason.modeling.evidence.generation.vocabulary import Vocabulary
 from mcreason.modeling.evidence.knowledge import graph_index
+from mcreason.modeling.evidence.retrieval import index
 from mcreason.modeling.evidence.words import terms
 from tiny import tiny_gpt2
 

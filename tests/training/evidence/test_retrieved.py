@@ -7,8 +7,8 @@ from mcreason.common.errors import UserError
 from mcreason.data.datasets import everyday
 from mcreason.data.documents.corpus import read_corpus
 from mcreason.modeling.evidence import words
-from mcreason.modeling.evidence.retrieval import corpus
 from mcreason.modeling.evidence.knowledge import entities, relations
+from mcreason.modeling.evidence.retrieval import corpus
 from mcreason.modeling.inputs.features import Segment
 from mcreason.modeling.reader import Reader
 from mcreason.training.config.evidence_config import RetrievedConfig

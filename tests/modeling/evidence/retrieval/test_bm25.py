@@ -10,9 +10,9 @@ from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 from mcreason.common.question import Question
 from mcreason.data.documents.corpus import Sentence
+from mcreason.modeling.evidence.generator_config import RetrievalConfig
 from mcreason.modeling.evidence.retrieval import index as retrieval
 from mcreason.modeling.evidence.retrieval.source import RetrievalSource, bm25_hits
-from mcreason.modeling.evidence.generator_config import RetrievalConfig
 from mcreason.modeling.evidence.words import terms
 
 BOOK = [
