@@ -20,7 +20,7 @@ class Columns:
     question: str | None = None
     """The same for the question."""
     options: list[str] = field(default_factory=list)
-    """The one that holds all options, or one for each option, in order."""
+    """The one that holds all options, or one for each option, in order. `-` makes them yes and no."""
     distractors: list[str] = field(default_factory=list)
     """In place of `options`: those that hold the wrong options, when the label is the right one's text."""
     label: str | None = None
@@ -53,6 +53,10 @@ class FileConfig:
     """What a blank passage means: none, or the one in the row above. `auto` is `empty`, with a warning in a table."""
     html_entities: Literal["auto", "decode", "keep"] = "auto"
     """What becomes of `&quot;` and its like. `auto` is `keep`, with a warning."""
+    bad_rows: Literal["error", "skip"] = "error"
+    """`skip` leaves out, and lists, the rows that are no question with a single answer."""
+    encoding: str | None = None
+    """Of text files, by its name in Python, such as `cp1252`. Without it: UTF-8, or UTF-16 with a byte-order mark."""
 
 
 @dataclass

@@ -21,7 +21,7 @@ def _share_prefixes(parsers: list[FileParser]) -> list[FileParser]:
     """A file of one or two questions that start `A. niger` shows nothing, so the others' questions are counted too."""
     schemas: dict[tuple[str, ...], list[FileParser]] = defaultdict(list)
     for parser in parsers:
-        schemas[tuple(parser.first()[1].roles.options[:1])].append(parser)
+        schemas[tuple(parser.first().roles.options[:1])].append(parser)
     changed = {}
     for alike in schemas.values():
         short = [each for each in alike if each.opening.prefixed and each.opening.count <= FEW]
@@ -35,7 +35,7 @@ def _share_prefixes(parsers: list[FileParser]) -> list[FileParser]:
 def _share_labels(parsers: list[FileParser]) -> list[FileParser]:
     schemas: dict[tuple[str, ...], list[tuple[FileParser, LabelColumn]]] = defaultdict(list)
     for parser in parsers:
-        roles = parser.first()[1].roles
+        roles = parser.first().roles
         with in_file(parser.name):
             for name, column in parser.label_columns.items() if roles.label else ():
                 schemas[name, *roles.options[:1]].append((parser, column))
@@ -64,7 +64,7 @@ def _share_headerless_schema(parsers: list[FileParser]) -> list[FileParser]:
     proven, unproven = {}, {}
     for parser in parsers:
         try:
-            fields = list(parser.first()[1].row.fields)
+            fields = list(parser.first().row.fields)
             if fields[:2] == ["question", "a"] and fields[-1] == "answer":
                 question, *options, label = (f"column{number + 1}" for number in range(len(fields)))
                 columns = Columns(question=question, options=options, label=label)

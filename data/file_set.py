@@ -1,7 +1,7 @@
 """The files behind the names that a user gives: paths, folders, patterns, pipes and data sets."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -48,9 +48,9 @@ class FileSet:
             self._parsers[key] = {each: [next(together) for _ in files] for each, files in self._files.items()}
         return self._parsers[key][name]
 
-    def check_unchanged(self, name: str) -> None:
+    def check_unchanged(self, names: Iterable[str]) -> None:
         """What is learnt from a file, and what a run stores under its digest, holds only while it stays the same."""
-        for file in self._files[name]:
+        for file in (file for name in names for file in self._files[name]):
             file.check_unchanged()
 
     @cached_property

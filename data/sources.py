@@ -17,7 +17,7 @@ from mcreason.data.datasets.download import catalog_entry, resolve
 from mcreason.data.file_set import FileSet, generator_of
 from mcreason.data.formats import pipes
 from mcreason.data.formats.own import read_own
-from mcreason.data.parsing import Entry, FileParser
+from mcreason.data.parsing import Entry, FileParser, LeftOut
 
 
 class Subset(NamedTuple):
@@ -56,9 +56,8 @@ class Source:
         for question, place, *_ in self.entries():
             if question.label is None:
                 cause = f"the question (id {question.id}) has no label, and one is needed"
-                remedy = (
-                    "data.labels is ignore" if self.config.labels == "ignore" else "data.columns.label names its column"
-                )
+                ignored = self.config.labels == "ignore"
+                remedy = "data.labels is ignore" if ignored else "data.columns.label names its column"
                 raise UserError(f"{replace(self, subset=None).title}, {place}: {cause} ({remedy})")
             yield question
 
@@ -69,7 +68,7 @@ class Source:
 
     def data_set(self) -> str | None:
         """The public data set whose schema the first file has."""
-        return next((parser.first()[0].data_set for parser in self._parsers(self.name)), None)
+        return next((parser.schema.data_set for parser in self._parsers(self.name) if parser.first()), None)
 
     def account(self) -> dict[str, Any] | None:
         """How the first file is read; None for generated questions."""
@@ -78,33 +77,29 @@ class Source:
     def _parsers(self, name: str) -> list[FileParser]:
         return [] if self.strict else self.files.parsers(name, self.config)
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self, left_out: LeftOut | None = None) -> Iterator[Entry]:
         """Each question with the row that it was read from."""
-        self._check_unchanged()
-        files = [file for name in (self.name, *self.more) for file in self._by_file(name)]
+        names = self.name, *self.more
+        self.files.check_unchanged(() if self.strict else names)
+        files = [file for name in names for file in self._by_file(name, left_out)]
         entries = files[0][1] if len(files) == 1 else _joined(files)
         if self.subset:
             entries = (entry for position, entry in enumerate(entries) if position in self.subset.positions)
         for entry in islice(entries, self.limit):
-            has_evidence = entry.question.evidence or entry.question.option_evidence
-            dropped = has_evidence and not self.evidence
+            dropped = not self.evidence and (entry.question.evidence or entry.question.option_evidence)
             yield entry._replace(question=entry.question.without_evidence()) if dropped else entry
-        self._check_unchanged()
+        self.files.check_unchanged(() if self.strict else names)
 
-    def _check_unchanged(self) -> None:
-        for name in () if self.strict else (self.name, *self.more):
-            self.files.check_unchanged(name)
-
-    def _by_file(self, name: str) -> list[tuple[str, Iterator[Entry]]]:
+    def _by_file(self, name: str, left_out: LeftOut | None) -> list[tuple[str, Iterator[Entry]]]:
         """Each file's name and questions."""
         if parsers := self._parsers(name):
-            return [(name if catalog_entry(name) else each.name, each.entries(self.mend)) for each in parsers]
+            return [(name if catalog_entry(name) else one.name, one.entries(self.mend, left_out)) for one in parsers]
         generate = generator_of(name)
         questions = generate(None if self.subset else self.limit) if generate else read_own(Path(name))
         if self.config.labels == "ignore":
             questions = (replace(question, label=None) for question in questions)
         entries = (
-            Entry(question, f"question {number}", question.to_json(), tuple(range(len(question.options))))
+            Entry(question, f"question {number}", question.to_json(), tuple(range(len(question.options))), (), number)
             for number, question in enumerate(questions, start=1)
         )
         return [(name, entries)]
@@ -115,8 +110,8 @@ def _joined(files: list[tuple[str, Iterator[Entry]]]) -> Iterator[Entry]:
     earlier: set[str] = set()
     for name, entries in files:
         short, own = whole_characters(Path(name).name), set()
-        for number, entry in enumerate(entries, start=1):
-            question = entry.question
+        for entry in entries:
+            question, number = entry.question, entry.number
             id_ = f"{short}:{number}" if question.id == str(number) else question.id
             while id_ in earlier:
                 id_ = f"{short}:{id_}"

@@ -12,12 +12,13 @@ from mcreason.data.columns import names, options
 from mcreason.data.columns.labels import Labelled, named_options, usual_meaning
 from mcreason.data.columns.options import Options
 from mcreason.data.columns.roles import Roles, find_roles
-from mcreason.data.columns.rows import Row
+from mcreason.data.columns.rows import Ambiguous, Row
 from mcreason.data.columns.schemas import Schema
-from mcreason.data.columns.values import MAX_GROUPS, groups, is_empty, lower_keys, shown, text, unpacked, writable
+from mcreason.data.columns.values import groups, is_empty, listed, lower_keys, shown, text, unpacked, writable
 from mcreason.data.config import ABSENT, FileConfig
 
 Fields = dict[str, Any]
+Warn = Callable[[str, str, str], None]
 
 NEARLY_ALL = 0.9
 """The share of a file's questions that must have prefixes for the rest to count as slips."""
@@ -25,9 +26,14 @@ FEW = 2
 """So few questions do not show that `A.` is a prefix."""
 
 _PROSE = re.compile(r"(?:\S+\s+){7}|(?:\S+\s+){2,6}\S*[.?!]$|[^\x00-\u2e7f]{20}")
-_UNNAMED = re.compile(r"column \d+|unnamed: \d+")
 _INLINE = re.compile(r"""('\w+'): ['"](?:(?!': ).)*?\\n\(?A[.)] (?:(?!': ).)*?\\n\(?B[.)] """)
-_PARTS = (*names.QUESTION, *names.MAYBE_QUESTION, *names.RARER_PASSAGE, "hypothesis")
+_PARTS = (*names.ASKED, *names.RARER_PASSAGE, "hypothesis")
+_DOUBTS = {
+    "option": "may hold an option (if so, set data.columns.options)",
+    "answer": "may hold the answer (if so, set data.columns.label)",
+    "passage": "may hold the passage or a part of the question (set data.columns.context to it, or to - if not)",
+    "leak": "may give the answer away",
+}
 
 
 class Draft(NamedTuple):
@@ -35,6 +41,7 @@ class Draft(NamedTuple):
     answer: Labelled
     roles: Roles
     row: Row
+    number: int
 
 
 @dataclass
@@ -49,40 +56,33 @@ class Opening:
 class Drafter:
     """For one pass over one file. A bad row raises `ValueError`, to which the parser adds the file and the place."""
 
-    def __init__(
-        self,
-        schema: Schema,
-        config: FileConfig,
-        warn: Callable[..., None],
-        opening: Callable[[], Opening],
-        from_python: bool = False,
-    ) -> None:
+    def __init__(self, schema: Schema, config: FileConfig, warn: Warn, opening: Callable[[], Opening], python: bool):
         """`warn` takes a place, a subject, which gets one warning, and the words."""
-        self.schema, self.config, self._warn, self._opening = schema, config, warn, opening
-        self._from_python = from_python
+        self.schema, self.config, self._warn, self._opening, self._from_python = schema, config, warn, opening, python
         self._roles = lru_cache(maxsize=64)(lambda keys: find_roles(keys, config.columns, schema))
         self._passage, self._bar_count = "", 0
         self._no_answers: set[str] = set()
+        self._doubts: dict[str, str] = {}
 
     def __call__(self, row: Row, number: int) -> Draft:
+        if row.fault:
+            raise ValueError(row.fault)
         self.warn = partial(self._warn, row.place)
         fields = flattened(row.fields)
-        try:
-            roles = self._roles(tuple(fields))
-        except ValueError as error:
-            if not self.config.columns.options and (inline := _INLINE.search(repr(fields)[:10_000])):
-                raise ValueError(f"the options are inside {inline[1]}. Give them a field of their own") from error
-            raise
+        roles = self._roles(tuple(fields))
         context = self._context(row, self._one(fields, roles.context, "context"))
         asked = self._one(fields, roles.question, "question")
-        if not (asked.strip() or context.strip()):
-            raise ValueError("the question is empty")
-        found = self._options(row, fields, roles, f"{context}\n{asked}")
-        if self.config.columns.label and not (roles.distractors and self.config.columns.label != ABSENT):
-            found = replace(found, marked=())
         labels = {} if roles.distractors else {key: fields[key] for key in roles.label if not is_empty(fields[key])}
         rest = {key: fields[key] for key in roles.rest if not is_empty(fields[key])}
-        unused_ids = {key: fields[key] for key in roles.id if self._is_guess(key) and self._opening().ids_repeat}
+        is_bare = not roles.distractors and all(is_empty(fields[key]) for key in roles.options)
+        if is_bare and (found := options.yes_or_no(labels, rest, ABSENT in self.config.columns.options)):
+            labels = {key: label for key, label in labels.items() if not found.marked}
+        else:
+            found = self._options(row, fields, roles, f"{context}\n{asked}")
+        if not (asked.strip() or context.strip()):
+            raise ValueError("the question is empty")
+        guessed = not self.config.columns.id and not self.schema.as_written
+        unused_ids = {key: fields[key] for key in roles.id if key != "id" and guessed and self._opening().ids_repeat}
         for key in unused_ids:
             self.warn("ids", f"{shown(key)} repeats, so the rows' numbers are the ids. data.columns.id settles it")
         question = Question(
@@ -94,20 +94,19 @@ class Drafter:
             option_evidence=self._option_evidence(fields.get("option_evidence"), found),
             fields={writable(key): values for key, value in (rest | unused_ids).items() if (values := groups(value))},
         )
-        for key, value in rest.items():
-            self._check_unread(key, value, question, found, bool(labels) or bool(found.marked))
         usual = {key: meaning for key in labels if (meaning := usual_meaning(key, labels[key], found))}
-        return Draft(question, Labelled(row.place, labels, found, self.schema.usual | usual), roles, row)
-
-    def _is_guess(self, id_key: str) -> bool:
-        return id_key != "id" and not self.config.columns.id and not self.schema.as_written
+        answer = Labelled(row.place, labels, found, self.schema.usual | usual)
+        if self.config.labels != "ignore" or self.config.bad_rows == "skip":  # `predict` leaves out the same rows
+            answer.check()
+        self._check_unread(rest, question, answer)
+        return Draft(question, answer, roles, row, number)
 
     def _file_has_prefixes(self) -> bool:
         some, count = self._opening().prefixed, self._opening().count
         cause = f"in {some} of the first {count} questions the options start with letters or numbers in order"
         remedy = "Set data.prefixes=remove or data.prefixes=keep"
         if count / 2 < some < NEARLY_ALL * count:
-            raise ValueError(f"{cause}, which may be part of their texts. {remedy}")
+            raise Ambiguous(f"{cause}, which may be part of their texts. {remedy}")
         if some <= count / 2:
             self.warn("prefixes", f"{cause}, which are kept as part of their texts. {remedy}")
         return some > count / 2
@@ -136,7 +135,7 @@ class Drafter:
                 part = "passage" if role == "context" else role
                 cause = f"{shown(filled[0])} and {shown(key)} may each hold the {part}"
                 if not self.schema.as_written:
-                    raise ValueError(f"{cause}, and they differ. Set data.columns.{role} to the right one")
+                    raise Ambiguous(f"{cause}, and they differ. Set data.columns.{role} to the right one")
                 self.warn(key, f"{cause}, and the first is read. data.columns.{role} settles it")
         return first
 
@@ -153,16 +152,23 @@ class Drafter:
     def _options(self, row: Row, fields: Fields, roles: Roles, asked: str) -> Options:
         if row.format == "logiqa":
             return options.from_logiqa(fields["options"])
-        if self.schema.keeps_empty and isinstance(listed := fields.get("options"), list):
-            found = Options(tuple(text(option, "an option") for option in listed))
+        if self.schema.keeps_empty and isinstance(fields.get("options"), list):
+            found = Options(tuple(text(option, "an option") for option in fields["options"]))
         elif roles.distractors:
             right, wrong = self._one(fields, roles.label, "label"), {key: fields[key] for key in roles.distractors}
             found = options.with_distractors(right, wrong, asked, self.config.separator)
         elif len(roles.options) == 1:
             found = options.from_value(fields[roles.options[0]], roles.options[0], self.config.separator)
             self._check_bars(fields[roles.options[0]], len(found.texts))
+        elif roles.options:
+            found = options.from_columns({key: fields[key] for key in roles.options}, map(fields.get, roles.flags))
+        elif inline := _INLINE.search(repr(fields)[:10_000]):
+            raise ValueError(f"the options are inside {inline[1]}. Give them a field of their own")
         else:
-            found = options.from_columns({key: fields[key] for key in roles.options})
+            cause = f"none of {listed(fields)} is known to hold the options"
+            raise ValueError(f"{cause}. Set data.columns.options, to - if the answers are yes and no")
+        if self.config.columns.label and not (roles.distractors and self.config.columns.label != ABSENT):
+            found = replace(found, marked=())
         prefixes = self.config.prefixes
         if self._from_python and prefixes != "remove" and not roles.distractors:
             sent = fields[roles.options[0]] if len(roles.options) == 1 else None
@@ -171,13 +177,23 @@ class Drafter:
                 return options.keyed_by_prefixes(found, labels) if prefixes == "auto" else found
             if not isinstance(sent, str) and options.may_be_initials(found) and self._opening().count <= FEW:
                 prefixes = "keep"
-        if prefixes != "keep" and len(found.texts) > 1 and not roles.distractors and options.has_prefixes(found):
-            if prefixes == "auto" and self.schema.as_written and not self.schema.is_loose:
-                cause = "the options start with their letters or numbers, which stay in a file of this schema"
-                self.warn("prefixes", f"{cause}. Set data.prefixes=remove, or data.prefixes=keep")
-            elif prefixes == "remove" or not options.may_be_initials(found) or self._file_has_prefixes():
-                found = options.without_prefixes(found, sure=prefixes == "remove")
+        if prefixes != "keep" and len(found.texts) > 1 and not roles.distractors:
+            found = self._without_prefixes(found, sure=prefixes == "remove")
         return found if self.schema.as_written else replace(found, texts=tuple(map(str.strip, found.texts)))
+
+    def _without_prefixes(self, found: Options, sure: bool) -> Options:
+        stay = self.schema.as_written and not self.schema.is_loose and not sure
+        if not options.has_prefixes(found):
+            texts = None if stay else options.without_mistyped_prefixes(found.texts)
+            if texts and (sure or self._opening().prefixed > self._opening().count / 2):
+                self.warn(str(texts), f"a prefix seems mistyped, so the options are read as {listed(texts)}")
+                return replace(found, texts=texts)
+        elif stay:
+            cause = "the options start with their letters or numbers, which stay in a file of this schema"
+            self.warn("prefixes", f"{cause}. Set data.prefixes=remove, or data.prefixes=keep")
+        elif sure or not options.may_be_initials(found) or self._file_has_prefixes():
+            return options.without_prefixes(found, sure)
+        return found
 
     def _id(self, fields: Fields, keys: list[str]) -> str:
         value = fields[keys[0]] if keys else None
@@ -193,40 +209,48 @@ class Drafter:
         return tuple(map(self._evidence, value))
 
     def _evidence(self, value: Any) -> tuple[str, ...]:
-        if not self.schema.as_written and isinstance(listed := unpacked(value), list):
-            value = listed if all(isinstance(item, str) for item in listed) else value
+        if not self.schema.as_written and isinstance(items := unpacked(value), list):
+            value = items if all(isinstance(item, str) for item in items) else value
         texts = (self._text(item, "evidence") for item in (value if isinstance(value, list) else [value]))
         return tuple(sentence for sentence in texts if sentence.strip())
 
-    def _check_unread(self, key: str, value: Any, question: Question, found: Options, labelled: bool) -> None:
-        """Any field may be there to group by, but none may hide a part of the question in silence."""
-        columns, name = self.config.columns, names.plain(key)
-        if not columns.options:
-            cause = f"{shown(key)} may hold an option, and it is not among those that were read"
-            if names.LIKE_AN_OPTION.fullmatch(key):
-                raise ValueError(f"{cause}. Set data.columns.options")
-            beside_columns = found.columns and (names.in_a_series(key) or _UNNAMED.fullmatch(key))
-            if beside_columns or name in names.OPTIONS or names.DISTRACTOR.fullmatch(name) or _UNNAMED.fullmatch(key):
-                self.warn(key, f"{cause}. data.columns.options settles it")
-        if not columns.label and self.config.labels != "ignore":
-            self._check_for_answer(key, value, found, labelled)
-        if not columns.context and not names.EXPLANATION.search(name):
-            is_prose = not question.context and any(_PROSE.match(part[:2000]) for part in _texts_in(value))
-            if is_prose or (name in _PARTS and not columns.question):
-                cause = f"{shown(key)} may hold the passage or a part of the question, and is not read"
-                self.warn(key, f"{cause}. Set data.columns.context to it, or to {ABSENT} if there is no passage")
+    def _check_unread(self, rest: Fields, question: Question, answer: Labelled) -> None:
+        """Any field may be there to group by, but none may hide a part of the question. One warning names them all."""
+        doubts = {key: self._doubt(key, value, question, answer) for key, value in rest.items()}
+        new = {key: doubt for key, doubt in doubts.items() if doubt and key not in self._doubts}
+        if new and (not self._doubts or {*new.values()} - {*self._doubts.values(), "answer", "leak"}):
+            by_kind = {kind: listed([key for key in new if new[key] == kind]) for kind in new.values()}
+            self.warn(str(new), "not read: " + "; ".join(f"{keys} {_DOUBTS[kind]}" for kind, keys in by_kind.items()))
+        self._doubts |= new
 
-    def _check_for_answer(self, key: str, value: Any, found: Options, labelled: bool) -> None:
-        suggestive = names.LIKE_AN_ANSWER.search(key)
-        if not suggestive and (labelled or key in self._no_answers):
-            return
-        self._no_answers.add(key)  # one with an ordinary name is judged by its first value
-        fits = named_options(value, found)
-        cause = f"{shown(key)} may hold the answer, and is not read"
-        if suggestive and fits and not labelled:
-            raise ValueError(f"{cause}. Set data.columns.label to it, or to {ABSENT} if there is no label")
-        if fits if labelled else suggestive or fits.keys() & {"letter", "text"}:
-            self.warn(key, f"{cause}. data.columns.label settles it")
+    def _doubt(self, key: str, value: Any, question: Question, answer: Labelled) -> str | None:
+        """Return what an unread field may hold, as a key of `_DOUBTS`."""
+        columns, name, found = self.config.columns, names.plain(key), answer.options
+        if not columns.options:
+            if names.LIKE_AN_OPTION.fullmatch(key):
+                raise Ambiguous(f"{shown(key)} may hold an option, and is not read. Set data.columns.options")
+            is_option = (found.columns and names.member(key)) or name in names.OPTIONS or names.is_distractor(key)
+            if is_option or names.UNNAMED.fullmatch(key):
+                return "option"
+        suggestive, labelled = names.LIKE_AN_ANSWER.search(key), bool(answer.labels)
+        is_open = not (columns.label or found.marked) and self.config.labels != "ignore"
+        if is_open and (suggestive or not (labelled or key in self._no_answers)):
+            self._no_answers.add(key)  # one with an ordinary name is judged by its first value
+            fits = named_options(value, found)
+            if suggestive and fits and not labelled:
+                raise Ambiguous(f"{shown(key)} may hold the answer. Set data.columns.label to it, or to - if not")
+            if fits if labelled else suggestive or fits.keys() & {"letter", "text"}:
+                return "answer"
+        if columns.context or suggestive or key in self._doubts or names.EXPLANATION.search(name):
+            return None
+        if name in _PARTS and not columns.question:
+            return "passage"
+        if question.context or ("question" in name and _is_reworded(value, question.question)):
+            return None
+        parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        texts = (part.strip()[:2000] for part in islice(parts, 100) if isinstance(part, str))
+        prose = next(filter(_PROSE.match, texts), None)
+        return prose and ("leak" if answer.is_stated_in(prose) else "passage")
 
 
 def flattened(fields: Fields) -> Fields:
@@ -241,6 +265,6 @@ def flattened(fields: Fields) -> Fields:
     }
 
 
-def _texts_in(value: Any) -> list[str]:
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    return [item.strip() for item in islice(items, MAX_GROUPS) if isinstance(item, str)]
+def _is_reworded(value: Any, asked: str) -> bool:
+    words = set(str(value).lower().split())
+    return len(words.intersection(asked.lower().split())) > len(words) / 2

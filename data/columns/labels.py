@@ -2,16 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, count
 from typing import Any, NamedTuple
 
 from mcreason.common.question import MAX_OPTIONS
 from mcreason.data.columns import names
 from mcreason.data.columns.options import Options, prefix_of
-from mcreason.data.columns.rows import BadRow, at
-from mcreason.data.columns.values import ClassName, shown, text, unpacked, whole_number
+from mcreason.data.columns.rows import BadRow
+from mcreason.data.columns.values import ClassName, shown, text, truth, unpacked, whole_number
 
 MEANINGS = {
     "from0": "an index counted from 0",
@@ -25,6 +25,7 @@ LOOK_AHEAD = 1000
 MISSING = -1
 BY_SCHEMA = "the file's schema"
 
+_LIKE_AN_INDEX = re.compile(r"label|target|gold|index|idx")
 _LETTER = re.compile(r"(?:(?:option|choice|answer)[ _:]*)?[(\[]?([a-z]|\d{1,2})[)\]]?[.:]?", re.IGNORECASE)
 
 
@@ -35,6 +36,24 @@ class Labelled(NamedTuple):
     options: Options
     usual: dict[str, str]
     """The meaning that a column has by the file's schema, which settles a tie."""
+
+    def check(self) -> None:
+        """Raise `ValueError` if the row has no single answer, whatever the file's labels mean."""
+        marked = self.options.marked
+        if len(marked) > 1 or max(marked, default=0) >= len(self.options.texts):
+            raise ValueError(
+                "one option with a text must be marked, and no more. data.columns.label=- reads no marks"
+            )
+        fits = (_index(label, self.options, meaning) for label in self.labels.values() for meaning in MEANINGS)
+        if self.labels and not marked and all(index is None for index in fits):
+            cause = _no_option(*next(iter(self.labels.items())), self.options)
+            raise ValueError(f"{cause}. If it is not the answer, set data.columns.label, to - if there is none")
+
+    def is_stated_in(self, prose: str) -> bool:
+        """Whether the text speaks of the answer, or holds an option that may be the right one."""
+        right = [index for label in self.labels.values() for index in named_options(label, self.options).values()]
+        texts = [option for index, option in enumerate(self.options.texts) if index in (*right, *self.options.marked)]
+        return bool(re.search(rf"(?i)(?<!\w)({'|'.join(map(re.escape, [*texts, 'answer', 'correct']))})(?!\w)", prose))
 
 
 def named_options(label: Any, options: Options, meanings: Iterable[str] = MEANINGS) -> dict[str, int]:
@@ -65,9 +84,8 @@ def _by_letter(label: str, options: Options) -> int | None:
     for key in label.upper(), str(whole_number(label)):
         if key in options.keys:
             return options.keys.index(key)
-    columns = [names.plain(column) for column in options.columns[: len(options.texts)]]
-    if columns and len(label) < 100 and not label[:1].isdigit() and label[:1] != "-" and names.plain(label) in columns:
-        return columns.index(names.plain(label))
+    if len(label) < 100 and label[:1] not in "-0123456789" and (named := names.called(options.columns, label)):
+        return index if (index := options.columns.index(named[0])) < len(options.texts) else None
     found, prefix = _LETTER.fullmatch(label), prefix_of(label)
     mark = found[1].upper() if found else prefix[0] if prefix else ""
     if mark in options.keys:
@@ -90,6 +108,8 @@ def _by_text(label: str, texts: tuple[str, ...]) -> int | None:
         return stripped.index(label)
     wanted = _loosely(label)
     matches = [option for option in stripped if _loosely(option) == wanted]
+    if not matches and {*map(truth, texts)} == {True, False} and f"{label}{texts[0]}".isalpha():  # `T` for `True`
+        matches = [option for option in stripped if truth(option) == truth(label)]
     return stripped.index(matches[0]) if len(set(matches)) == 1 else None
 
 
@@ -105,7 +125,15 @@ def usual_meaning(column: str, label: Any, options: Options) -> str | None:
         return "from0" if "0" in label.names else "from1" if str(len(options.texts)) in label.names else "letter"
     if options.keys and (names.plain(column) == "answerkey" or str(whole_number(label)) in options.keys):
         return "letter"
-    return None
+    # Data sets count a `label` from 0 whatever their columns are called, as PIQA does beside `sol1` and `sol2`.
+    first = options.columns and not _LIKE_AN_INDEX.search(column) and names.member(options.columns[0])
+    return f"from{first[1]}" if first and first[1] in "01" and _index(label, options, "text") is None else None
+
+
+def _is_spelt_out(label: Any, fits: Collection[str]) -> bool:
+    """Whether the label is an option's text, such as `True`, and nothing like an index or a letter."""
+    is_mark = whole_number(label) is not None or (_LETTER.fullmatch(str(label).strip()) and truth(label) is None)
+    return [*fits] == ["text"] and not is_mark
 
 
 @dataclass
@@ -119,61 +147,55 @@ class LabelColumn:
     usual: set[str] = field(default_factory=set)
     differences: dict[tuple[str, str], tuple[str, Any]] = field(default_factory=dict)
     """For two meanings, the first place and label for which they name different options."""
+    spelt_out: bool = False
+    """Whether some labels are texts beyond doubt. The `others` may still be letters or indexes."""
+    others: list[str] = field(default_factory=lambda: list(MEANINGS))
 
     def see(self, name: str, row: Labelled, fits: dict[str, int]) -> None:
         label = row.labels[name]
-        left = [meaning for meaning in self.meanings if meaning in fits]
-        if not left:
+        if _is_spelt_out(label, fits):
+            self.spelt_out = True
+        else:
+            self.others = [meaning for meaning in self.others if meaning in fits]
+            for one, other in combinations(self.others, 2):
+                if fits[one] != fits[other]:
+                    self.differences.setdefault((one, other), (row.place, label))
+        if not (left := ["text"] if self.spelt_out and "text" in self.others else self.others):
             raise BadRow(row.place, _mixed(name, label, fits, self.meanings, self.narrowed_by))
         if left != self.meanings:
             self.meanings, self.narrowed_by = left, f"the label {shown(label)} at {row.place}"
         if name in row.usual:
             self.usual.add(row.usual[name])
-        for one, other in combinations(left, 2):
-            if fits[one] != fits[other]:
-                self.differences.setdefault((one, other), (row.place, label))
 
     def doubt(self) -> tuple[str, Any] | None:
-        return next(
-            (self.differences[pair] for pair in combinations(self.meanings, 2) if pair in self.differences), None
-        )
+        return next(filter(None, map(self.differences.get, combinations(self.meanings, 2))), None)
 
 
 @dataclass
 class Decision:
     meanings: dict[str, list[str]] = field(default_factory=dict)
-    """By column. Several are left only where another column says which option is right."""
+    """By column. Several are left where another column says which option is right, or some labels are texts."""
     reasons: dict[str, str] = field(default_factory=dict)
 
     def label(self, row: Labelled, setting: str, warn: Callable[[str, str], None]) -> int | None:
-        """Raises `ValueError` unless the row's labels name one option."""
-        marked = row.options.marked
-        if len(marked) > 1 or max(marked, default=0) >= len(row.options.texts):
-            raise ValueError(
-                "one option with a text must be marked as right, and no more. data.labels=ignore reads no marks"
-            )
-        named = {"the options' marks": set(marked)} if marked else {}
-        unfit = []
+        """For a row that has passed its `check`. Raises `ValueError` unless its labels name one option."""
+        named = {"the options' marks": set(row.options.marked)} if row.options.marked else {}
         for name, label in row.labels.items():
             meanings = self.meanings.get(name) or (list(MEANINGS) if setting == "auto" else [setting])
-            if fits := named_options(label, row.options, meanings):
+            fits = named_options(label, row.options, meanings)
+            if not fits and (fits := named_options(label, row.options)) and not _is_spelt_out(label, fits):
+                raise ValueError(_mixed(name, label, fits, meanings, self.reasons.get(name, f"data.labels={setting}")))
+            if fits:
                 named[name] = set(fits.values())
-            elif others := named_options(label, row.options):
-                reason = self.reasons.get(name, f"data.labels={setting}")
-                raise ValueError(_mixed(name, label, others, meanings, reason))
-            else:
-                unfit.append(name)
-        for name in unfit:
-            cause = f"the label {shown(row.labels[name])} in {shown(name)} {_no_option(row.labels[name], row.options)}"
-            if not named:
-                raise ValueError(f"{cause}. If it is not the answer, set data.columns.label, or data.labels=ignore")
+        for name in (name for name in row.labels if name not in named):
+            cause = _no_option(name, row.labels[name], row.options)
             warn(name, f"{cause}, so the answer is taken from {next(iter(named))}. data.columns.label settles it")
         common = set.intersection(*named.values())
         if not common:
             both = (f"{shown(name)} ({shown(row.labels[name])})" if name in row.labels else name for name in named)
             raise ValueError(f"{' and '.join(both)} name different options. Set data.columns.label to the right one")
         if min(map(len, named.values())) > 1:
-            name = next(name for name in row.labels if name not in unfit)
+            name = next(name for name in row.labels if name in named)
             raise ValueError(_ambiguous(name, row.labels[name], named_options(row.labels[name], row.options)))
         index = common.pop()
         return None if index == MISSING else index
@@ -183,26 +205,20 @@ def survey(rows: Iterable[Labelled]) -> dict[str, LabelColumn]:
     """Read on until one meaning is left for each column. Any later label then either fits it or is an error."""
     columns: dict[str, LabelColumn] = {}
     rows = iter(rows)
-    count = 0
-    while True:
+    for number in count():
         certain = bool(columns) and all(len(column.meanings) == 1 for column in columns.values())
         try:
-            row = None if certain and count >= LOOK_AHEAD else next(rows, None)
+            row = None if certain and number >= LOOK_AHEAD else next(rows, None)
         except BadRow:
             if not certain:
                 raise
             row = None  # it is reported when it is reached, which a limit may prevent
         if row is None:
-            return columns
-        count += 1
-        if row.options.marked:  # which says what the row's labels mean
-            continue
-        fits = {name: named_options(label, row.options) for name, label in row.labels.items()}
-        if fits and not any(fits.values()) and not certain:
-            with at(row.place):
-                Decision().label(row, "auto", lambda *_: None)
-        for name in filter(fits.get, fits):
-            columns.setdefault(name, LabelColumn(row.place, list(MEANINGS))).see(name, row, fits[name])
+            break
+        for name, label in () if row.options.marked else row.labels.items():  # a mark says what the labels mean
+            if fits := named_options(label, row.options):
+                columns.setdefault(name, LabelColumn(row.place, list(MEANINGS))).see(name, row, fits)
+    return columns
 
 
 def decide(columns: dict[str, LabelColumn]) -> Decision:
@@ -218,6 +234,8 @@ def decide(columns: dict[str, LabelColumn]) -> Decision:
         for name, column in columns.items():
             if doubt := column.doubt():
                 raise BadRow(doubt[0], _ambiguous(name, doubt[1], column.meanings))
+    for name in (name for name, column in columns.items() if column.spelt_out and "text" not in column.meanings):
+        decision.meanings[name] = [*decision.meanings[name], "text"]
     return decision
 
 
@@ -227,10 +245,8 @@ def _either(meanings: Iterable[str]) -> str:
 
 def _ambiguous(name: str, label: Any, meanings: Iterable[str]) -> str:
     settings = " or ".join(f"data.labels={meaning}" for meaning in meanings if meaning != "missing")
-    return (
-        f"the label {shown(label)} in {shown(name)} may be {_either(meanings)}, and no other row settles which. "
-        f"Set {settings}"
-    )
+    cause = f"the label {shown(label)} in {shown(name)} may be {_either(meanings)}"
+    return f"{cause}, and no other row settles which. Set {settings}"
 
 
 def _mixed(name: str, label: Any, fits: Iterable[str], meanings: list[str], reason: str) -> str:
@@ -241,11 +257,11 @@ def _mixed(name: str, label: Any, fits: Iterable[str], meanings: list[str], reas
     )
 
 
-def _no_option(label: Any, options: Options) -> str:
+def _no_option(name: str, label: Any, options: Options) -> str:
+    start, parts = f"the label {shown(label)} in {shown(name)}", unpacked(label)
     if whole_number(label) is not None:
-        return f"is out of range for {len(options.texts)} options"
-    parts = unpacked(label)
-    parts = re.split(r"\s*(?:[,;&]|\band\b)\s*", parts) if isinstance(parts, str) else parts
+        return f"{start} is out of range for {len(options.texts)} options"
+    parts = re.split(r"\s*(?:[,;&|]|\band\b)\s*", parts) if isinstance(parts, str) else parts
     if isinstance(parts, list) and len(parts) > 1 and all(named_options(part, options) for part in parts[:MAX_OPTIONS]):
-        return "names several options, and several right answers are not supported"
-    return f"is not the index, letter or text of one of the {len(options.texts)} options"
+        return f"{start} names several options, and several right answers are not supported"
+    return f"{start} is not the index, letter or text of one of the {len(options.texts)} options"

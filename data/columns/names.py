@@ -1,13 +1,19 @@
 """The usual names of a question's parts, the likeliest first. They are compared as `plain` spells them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
+from itertools import count, takewhile
 from string import ascii_lowercase
 
 QUESTION = ("question", "questiontext", "questionstem", "stem")
-MAYBE_QUESTION = ("query", "prompt", "problem", "goal", "q", "sentence", "sent2", "input", "instruction", "text")
+MAYBE_QUESTION = (
+    *("query", "prompt", "problem", "goal", "q", "sentence", "sent2", "input", "instruction", "mcq", "mcqtext"),
+    *("mcqquestion", "quizquestion", "examquestion", "questionbody", "questioncontent", "questiontitle", "itemtext"),
+    *("itemstem", "frage", "pregunta", "pergunta", "domanda", "вопрос", "问题", "题目", "text", "statement", "claim"),
+)
 """The question, if nothing has a better name."""
+ASKED = (*QUESTION, *MAYBE_QUESTION)
 SEVERAL = ("questions", "problems", "qas")
 _PASSAGE = ("context", "passage", "article", "paragraph", "ctx", "premise", "story", "document", "background", "text")
 PASSAGE = (*_PASSAGE, *(f"{name}s" for name in _PASSAGE))
@@ -24,6 +30,7 @@ LABEL = (
     *("solution", "groundtruth", "goldlabel", "goldanswer", "goldindex", "answerlabel", "answerletter", "answertext"),
     *("answeridx", "answerindex", "correctoption", "correctchoice", "correctletter", "correctindex", "correctidx"),
     *("correctanswerindex", "bestanswer", "correctanswers", "answers", "labels"),
+    *("antwort", "richtigeantwort", "réponse", "respuesta", "respuestacorrecta", "resposta", "ответ", "答案"),
 )
 ID = (
     *("id", "idstring", "questionid", "qid", "uid", "uuid", "itemid", "exampleid", "idx", "ind"),
@@ -33,13 +40,21 @@ ID = (
 LIKE_AN_ANSWER = re.compile(r"answer|label|gold|correct|target|solution|truth|^(ans|key|cop|right|output|y)$")
 LIKE_AN_OPTION = re.compile(r"(answer|option|choice)[ _]?(\d+|[a-z])(?<![rne]s)")
 DISTRACTOR = re.compile(r"(distract[oe]r|(incorrect|wrong)(answer|option|choice)?)(\d+|[a-z])?")
-EXPLANATION = re.compile(r"^exp$|expla|rationale|reason|feedback|comment|note|solution|source$|title|topic|cot")
+LIKE_A_CANDIDATE = re.compile(r"answer|option|choice|candidate|response|alternative|hypothesis")
+EXPLANATION = re.compile(
+    r"^(exp|support|why|fact\d)$|expla|rationale|reason|feedback|comment|note|solution|source$|title|topic|cot|justif"
+)
+UNNAMED = re.compile(r"column \d+|unnamed: \d+")
 INDEX = re.compile(r"column 1|unnamed: 0|__index_level_\d+__")
 """What a data frame's index is saved as."""
 
 _STEMS = "answeroption|answerchoice|option|opt|op|choice|answer|ans|alternative|alt|ending|solution|sol|response|"
-_MEMBER = re.compile(rf"({_STEMS})(\d{{1,3}}|[a-z])")
-_REMARK = re.compile(r"\([^()]{2,}\)$")
+_MEMBER = re.compile(rf"(antwort|réponse|respuesta|opción|вариант|选项|{_STEMS})(?:no|text)?(\d{{1,3}}|[a-z])(?:text)?")
+_FLAG = re.compile(r"(is[\W_]?)?(?<!in)(correct|right)")
+_BRACKETS = re.compile(r"\([^()]{2,}\)$")
+_REMARK = re.compile(r"(.{1,40}?)(?:\s[-–—]|[-–—]\s|[:：(\[（]|(?:(?<=\d)|(?<=[\s_][a-z]))[\W_])\s*+([^\s)]{2}[^?]*+)")
+_ANOTHER_COLUMN = re.compile(r"(is)?correct|feedback|expla.*|notes?|image.*|id|no|number|type|title|category|source")
+"""What follows a name, and is no remark on it."""
 _MARKS = re.compile(r"[\W_]+")
 
 
@@ -47,46 +62,55 @@ _MARKS = re.compile(r"[\W_]+")
 def plain(name: str) -> str:
     """`Correct answer (A-D)` is `correctanswer`, and `Question #` is `questionno`."""
     name = name.strip().lower().replace("#", "no")
-    return _MARKS.sub("", _REMARK.sub("", name)) or _MARKS.sub("", name) or name
+    return _MARKS.sub("", _BRACKETS.sub("", name)) or _MARKS.sub("", name) or name
 
 
-def among(names: Iterable[str], usual: tuple[str, ...]) -> list[str]:
-    """Those of `names` that are in `usual`, in its order."""
-    found = [name for name in names if plain(name) in usual]
-    return sorted(found, key=lambda name: (usual.index(plain(name)), name != plain(name)))
+@lru_cache(maxsize=4096)
+def bare(name: str) -> str:
+    """As `plain`, less any remark: `Answer 1 - short` and `Answer 1: text` are `answer1`, and `Option - A` stays."""
+    found = _REMARK.fullmatch(name.strip().lower())
+    return plain(found[1] if found and not _ANOTHER_COLUMN.fullmatch(plain(found[2])) else name)
 
 
-def called(names: Iterable[str], wanted: str) -> list[str]:
+def among(names: Collection[str], usual: tuple[str, ...]) -> list[str]:
+    """Those of `names` that are in `usual`, in its order. One with a remark counts only if there is no other."""
+    spelt = plain if any(plain(name) in usual for name in names) else bare
+    found = [name for name in names if spelt(name) in usual]
+    return sorted(found, key=lambda name: (usual.index(spelt(name)), name != plain(name)))
+
+
+def called(names: Collection[str], wanted: str) -> list[str]:
     """The one of `names` that a setting means, if there is one."""
-    names = list(names)
-    exact = [name for name in names if name == wanted.strip().lower()]
-    alike = ([name for name in names if plain(name) == plain(each)] for each in (wanted, before_dash(wanted)))
-    return (exact or next(filter(None, alike), []))[:1]
+    exact = [name for name in names if name.strip().lower() == wanted.strip().lower()]
+    return (exact or among(names, (plain(wanted),)))[:1]
 
 
-def before_dash(name: str) -> str:
-    """`Question - max 120 characters` is `Question`, and `Option - A` stays."""
-    return re.sub(r" [-–—] \S\S.*", "", name)
+def member(name: str) -> tuple[str, str] | None:
+    """The word and the letter or number of a name such as `Option 1`."""
+    found = _MEMBER.fullmatch(plain(name)) or _MEMBER.fullmatch(bare(name))
+    return (found[1], found[2].lstrip("0") or "0") if found else None
 
 
 def series(names: Iterable[str]) -> dict[str, list[str]]:
     """Runs such as `A`, `B`, `C` and `Option 1`, `Option 2`, each in order, by the word that they share."""
     members: dict[str, dict[str, str]] = {}
-    for name in names:
-        if found := _MEMBER.fullmatch(plain(name)):
-            members.setdefault(found[1], {}).setdefault(found[2].lstrip("0") or "0", name)
+    for name in sorted(names, key=lambda name: not _MEMBER.fullmatch(plain(name))):
+        if found := member(name):
+            members.setdefault(found[0], {}).setdefault(found[1], name)
     runs = {}
     for stem, ends in members.items():
-        numbers = map(str, range("0" not in ends, len(ends) + 1))
-        run = []
-        for end in ascii_lowercase if "a" in ends else numbers:
-            if end not in ends:
-                break
-            run.append(ends[end])
-        if len(run) > 1:
-            runs[stem] = run
-    return runs
+        order = ascii_lowercase if "a" in ends else map(str, count("0" not in ends))
+        runs[stem] = [ends[end] for end in takewhile(ends.__contains__, order)]
+    runs = {stem: run for stem, run in runs.items() if len(run) > 1}
+    return {stem: run for stem, run in runs.items() if _MEMBER.fullmatch(plain(run[0]))} or runs
 
 
-def in_a_series(name: str) -> bool:
-    return bool(_MEMBER.fullmatch(plain(name)))
+def flags(names: Iterable[str], options: list[str]) -> list[str]:
+    """For each of the options' columns, the one that says whether it is right: `Option 1 correct`, or `Correct 1`."""
+    found = {own[1]: name for name in names if _FLAG.search(name) and (own := member(_FLAG.sub("", name)))}
+    ends = [own[1] if (own := member(option)) else "" for option in options]
+    return [found[end] for end in ends] if found.keys() >= set(ends) else []
+
+
+def is_distractor(name: str) -> bool:
+    return bool(DISTRACTOR.fullmatch(plain(name)) or DISTRACTOR.fullmatch(bare(name)))

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcreason.data.columns import names
-from mcreason.data.columns.rows import BadRow, Row
-from mcreason.data.columns.values import is_empty, lower_keys, shown, text, unpacked
+from mcreason.data.columns.rows import Row, at
+from mcreason.data.columns.values import is_empty, listed, lower_keys, shown, text, unpacked
 from mcreason.data.config import Columns, FileConfig
 
 MAX_DEPTH = 8
@@ -16,18 +16,15 @@ _PASSAGES = (*names.PASSAGE, *names.RARER_PASSAGE)
 
 
 def single_rows(row: Row, config: FileConfig, depth: int = 0) -> Iterator[Row]:
-    try:
-        children = _children(row.fields, config.columns, config.sheet, depth)
+    with at(row.place):
+        children = None if row.fault else _children(row.fields, config.columns, config.sheet, depth)
         if children is None:
             yield row
             return
         if depth == MAX_DEPTH:
             raise ValueError(f"questions are nested more than {MAX_DEPTH} deep")
         for number, fields in enumerate(children, start=1):
-            child = Row(f"{row.place}, question {number}", fields, "record")
-            yield from single_rows(child, config, depth + 1)
-    except ValueError as error:
-        raise BadRow(row.place, error) from error
+            yield from single_rows(Row(f"{row.place}, question {number}", fields, "record"), config, depth + 1)
 
 
 def _holds_questions(value: Any, columns: Columns, depth: int = 0) -> bool:
@@ -35,27 +32,24 @@ def _holds_questions(value: Any, columns: Columns, depth: int = 0) -> bool:
     if not isinstance(value, dict) or depth > MAX_DEPTH:
         return False
     keys = [str(key).strip().lower() for key in value]
-    if names.among(keys, (*names.QUESTION, *names.OPTIONS, *names.SEVERAL)) or names.series(keys):
-        return True
-    if any(names.DISTRACTOR.fullmatch(names.plain(key)) for key in keys):
-        return True
-    if names.among(keys, names.MAYBE_QUESTION) and names.among(keys, names.MAYBE_OPTIONS):
-        return True
-    if any(names.called(keys, name) for name in (*columns.named("question"), *columns.options)):
-        return True
-    return any(_lists_questions(inner, columns, depth + 1) for inner in value.values())
+    return bool(
+        names.among(keys, (*names.QUESTION, *names.OPTIONS, *names.SEVERAL))
+        or names.series(keys)
+        or any(map(names.is_distractor, keys))
+        or (names.among(keys, names.MAYBE_QUESTION) and names.among(keys, names.MAYBE_OPTIONS))
+        or any(names.called(keys, name) for name in (*columns.named("question"), *columns.options))
+        or any(_lists_questions(inner, columns, depth + 1) for inner in value.values())
+    )
 
 
 def choose_lists(found: list[str], wanted: str | None) -> list[str]:
     """Which of several sheets or keys to read."""
     if wanted == "*" or (wanted is None and len(found) == 1):
         return found
-    listed = ", ".join(map(shown, found[:20]))
     if wanted is None:
-        raise ValueError(f"{listed} each hold questions. Set data.sheet to one of them, or to * for all")
-    exact = [name for name in found if name.strip().lower() == wanted.strip().lower()]
-    if not (chosen := exact or names.called(found, wanted)):
-        raise ValueError(f"data.sheet is {wanted!r}, but there is only {listed}")
+        raise ValueError(f"{listed(found)} each hold questions. Set data.sheet to one of them, or to * for all")
+    if not (chosen := names.called(found, wanted)):
+        raise ValueError(f"data.sheet is {wanted!r}, but there is only {listed(found)}")
     return chosen
 
 
@@ -112,9 +106,7 @@ def _of_length(value: Any, like: list[Any], name: str = "a row") -> list[Any]:
 def _records(mapping: Fields) -> list[Fields]:
     """Questions by their ids, or a list for each of their parts."""
     if all(isinstance(value, dict) for value in mapping.values()):
-        return [
-            value if names.among(map(str, value), names.ID) else {"id": key, **value} for key, value in mapping.items()
-        ]
+        return [own if names.among([*map(str, own)], names.ID) else {"id": key, **own} for key, own in mapping.items()]
     first = next(iter(mapping.values()))
     like = first if isinstance(first, list) else []
     parts = [_of_length(value, like, shown(name)) for name, value in mapping.items()]

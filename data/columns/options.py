@@ -2,28 +2,33 @@
 
 import hashlib
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from string import ascii_uppercase
 from typing import Any
 
 from mcreason.common.question import MAX_OPTIONS
 from mcreason.data.columns import names
-from mcreason.data.columns.values import is_empty, lower_keys, shown, text, unpacked
+from mcreason.data.columns.rows import Ambiguous
+from mcreason.data.columns.values import is_empty, lower_keys, shown, text, truth, unpacked
 
 _KEY = ("label", "labels", "key", "letter", "id")
 _TEXT = ("text", "texts", "content", "value", "option", "choice", "choices", "answer", "optiontext", "answertext")
 _FLAG = ("correct", "iscorrect", "right", "isanswer")
+_UNMARKED = ("", "-", "–", "wrong", "incorrect", "✗", "✘", "❌", "☐")
 
 _MARK = r"[A-Za-z]|\d\d?"
 _PREFIX = re.compile(
     rf"\s*+(?:[(\[（] ?({_MARK}) ?[)\]）][.:]?|({_MARK}) ?[)）、]|([A-Za-z]) ?[.:．：]|(\d\d?)\.(?=\s))\s*+(?=\S)"
 )
+_MISTYPED = re.compile(rf"\s*+[(\[]?({_MARK})(?: ?[-–,;_]\s|,(?=\D)|\s)\s*+(?=\S)")
 _NO_PREFIX = re.compile(r"\s*+(\w\.[a-z]\.|[(\[]?\w ?[.:)\]]+\s*+(only\W*+$|(,|&|and|or) ?[(\[]?\w[)\]]))", re.I)
 """How "A.D. 70", "(a) only" and "(a) and (c)" start."""
 _FIRST_OF_A_RUN = re.compile(r"(\(?)([Aa]|1(?=\)|\.\s)) ?([).:])")
 _LIST = re.compile(r"""[\[{]\s*+["'{]|\[[^\[\]]*+\]$""")
 _BAR_IN_AN_OPTION = re.compile(r"[(\[{][^|()\[\]{}]*+\|[^()\[\]{}]*+[)\]}]|\s\|[^\s|][^|]*+(?<!\s)\|(?!\S)")
 """As in "P(A|B)" and "-1 < |x| < 1"."""
+_TERSE = re.compile(r"\s*(\d|[A-Za-z]\b)")
 _LOGIQA_PREFIX = re.compile(r"([A-Da-d])(\s*[.?,:)．、，]\s*|\s+)(?=\S)")
 
 
@@ -48,13 +53,13 @@ class Options:
         return self.texts if meaning == "text" else self.keys or letters
 
 
-def from_columns(cells: dict[str, Any]) -> Options:
-    return Options(_texts(list(cells.values())), columns=tuple(cells))
+def from_columns(cells: dict[str, Any], flags: Iterable[Any] = ()) -> Options:
+    return Options(_texts(list(cells.values())), columns=tuple(cells), marked=_flagged(flags))
 
 
 def from_value(value: Any, name: str, separator: str | None) -> Options:
     """From a list, a mapping, or one cell that holds them all."""
-    value = unpacked(value)
+    value = [] if is_empty(value) else unpacked(value)
     if isinstance(value, str):
         value = _split(value, name, separator)
     if isinstance(value, dict):
@@ -72,7 +77,7 @@ def from_value(value: Any, name: str, separator: str | None) -> Options:
 def with_distractors(right: str, cells: dict[str, Any], asked: str, separator: str | None) -> Options:
     """Shuffle the right option in among the wrong ones, by a hash of the texts, so its position gives nothing away."""
     name, wrong = next(iter(cells)), list(cells.values())
-    singular = names.DISTRACTOR.fullmatch(names.plain(name)) and not names.plain(name).endswith("s")
+    singular = names.is_distractor(name) and not names.bare(name).endswith("s")
     if len(wrong) == 1 and (separator or not singular or isinstance(wrong[0], list)):
         wrong = list(from_value(wrong[0], name, separator).texts)
     _check_count(wrong)
@@ -81,6 +86,16 @@ def with_distractors(right: str, cells: dict[str, Any], asked: str, separator: s
     texts = [right, *(text(option, "an option") for option in wrong if not is_empty(option))]
     texts.sort(key=lambda option: hashlib.sha256(f"{asked}\n{option.strip()}".encode()).digest())
     return Options(tuple(texts), marked=(texts.index(right),))
+
+
+def yes_or_no(labels: dict[str, Any], others: Iterable[str], told: bool) -> Options | None:
+    """For a row with no options. `1` or `F` may be any answer, unless the user has `told` that it is yes or no."""
+    said = {truth(label) if told or not _TERSE.match(str(label)) else None for label in labels.values()}
+    marked = tuple(int(not yes) for yes in said if yes is not None)
+    # With a row for each candidate, `true` says that the candidate is right.
+    is_judged = any(names.LIKE_A_CANDIDATE.search(key) or "correct" in labels for key in others)
+    found = Options(("yes", "no"), keys=("yes", "no"), marked=marked)
+    return found if told or (said and None not in said and not is_judged) else None
 
 
 def from_logiqa(lines: list[str]) -> Options:
@@ -100,25 +115,38 @@ def from_logiqa(lines: list[str]) -> Options:
     return Options(tuple(options[letter] for letter in "ABCD"))
 
 
-def prefix_of(option: str) -> tuple[str, str] | None:
+def prefix_of(option: str, pattern: re.Pattern[str] = _PREFIX) -> tuple[str, str] | None:
     """The letter or number that the text starts with, in capitals, and the rest."""
-    found = _PREFIX.match(option)
+    found = pattern.match(option)
     return (found[found.lastindex or 0].upper(), option[found.end() :]) if found else None
+
+
+def _marks(texts: Iterable[str]) -> list[str]:
+    return [prefix[0] for prefix in map(prefix_of, texts) if prefix]
 
 
 def has_prefixes(options: Options) -> bool:
     """Whether every option starts with a letter or number of its own."""
-    marks = []
-    for option in options.texts:
-        if not (prefix := prefix_of(option)):
-            return False
-        marks.append(prefix[0])
-    if all(map(_NO_PREFIX.match, options.texts)):
+    marks = _marks(options.texts)
+    if len(marks) < len(options.texts) or all(map(_NO_PREFIX.match, options.texts)):
         return False
     letters = list(ascii_uppercase[: len(marks)])
     if marks in (letters, _numbers(1, len(marks)), list(options.keys)) or "".join(marks) in ("FGHJ", "FGHJK"):  # ACT's
         return True
     return sorted(marks) == letters and not (options.keys or options.columns)
+
+
+def without_mistyped_prefixes(texts: Sequence[str], missing: int = 1) -> tuple[str, ...] | None:
+    """Return the texts of `A. wool`, `B tin`, `C. clay`, or None if more than `missing` lack their own letter."""
+    if not (marks := _marks(texts)) or all(map(_NO_PREFIX.match, texts)):
+        return None
+    wanted = _numbers(1, len(texts)) if marks[0].isdigit() else [chr(ord("A") + n) for n in range(len(texts))]
+    mended = []
+    for option, own in zip(texts, wanted, strict=True):
+        mark, rest = prefix_of(option) or prefix_of(option, _MISTYPED) or ("", "")
+        missing -= mark != own
+        mended.append(rest if mark == own or (marks.count(mark) > 1 and prefix_of(option)) else option)
+    return tuple(mended) if missing >= 0 else None
 
 
 def may_be_initials(options: Options) -> bool:
@@ -138,10 +166,8 @@ def without_prefixes(options: Options, sure: bool) -> Options:
 
 def keyed_by_prefixes(options: Options, labels: list[Any]) -> Options:
     """Leave the texts and their order alone, but let the label `B` name the option that starts with `(B)`."""
-    if len(options.texts) < 2 or not has_prefixes(options):
-        return options
-    marks = tuple(mark for mark, _ in filter(None, map(prefix_of, options.texts)))
-    if marks[0].isdigit():
+    marks = tuple(_marks(options.texts))
+    if len(marks) < 2 or marks[0].isdigit() or not has_prefixes(options):
         return options
     if any(str(label).strip(" ().").upper() in marks for label in labels):
         _refuse_shuffled_initials(options, marks)
@@ -151,10 +177,8 @@ def keyed_by_prefixes(options: Options, labels: list[Any]) -> Options:
 def _refuse_shuffled_initials(options: Options, marks: tuple[str, ...]) -> None:
     initials = all(option.lstrip()[1] == "." for option in options.texts)
     if initials and list(marks) != sorted(marks) and (marks[0] != "A" or len(marks) < 4):
-        raise ValueError(
-            f"the options start with {', '.join(marks)}, which may be their letters out of order or part of their "
-            "texts. Set data.prefixes=remove or data.prefixes=keep"
-        )
+        cause = f"the options start with {', '.join(marks)}, which may be their letters out of order or part of them"
+        raise Ambiguous(f"{cause}. Set data.prefixes=remove or data.prefixes=keep")
 
 
 def _numbers(first: int, count: int) -> list[str]:
@@ -192,7 +216,8 @@ def _split(cell: str, name: str, separator: str | None) -> list[str]:
     cell = cell.strip()
     lines = [line for line in cell.split("\n") if line.strip()]
     for parts in lines, cell.split("|"):
-        if len(parts) > 1 and all(map(prefix_of, parts[: MAX_OPTIONS + 1])):
+        start = parts[: MAX_OPTIONS + 1]
+        if len(parts) > 1 and (all(map(prefix_of, start)) or without_mistyped_prefixes(start, missing=0)):
             return parts
     runs = _runs_in(cell)
     for marks in runs:
@@ -253,14 +278,12 @@ def _from_objects(objects: list[dict[str, Any]]) -> Options:
             return _keyed([key for item in objects for key in item], [v for item in objects for v in item.values()])
         raise ValueError(f"an option must be a text or have a 'text', not {shown(objects[0])}")
     marked = _flagged(flags)
-    if keys.count(None) == len(keys):
-        return Options(_texts(texts), marked=marked)
-    return _keyed(keys, texts, marked)
+    return Options(_texts(texts), marked=marked) if keys.count(None) == len(keys) else _keyed(keys, texts, marked)
 
 
-def _flagged(flags: list[Any]) -> tuple[int, ...]:
+def _flagged(flags: Iterable[Any]) -> tuple[int, ...]:
     marks = [text(flag, "an option's mark").strip().lower() for flag in flags]
-    return tuple(index for index, mark in enumerate(marks) if mark not in ("", "0", "false", "no", "n"))
+    return tuple(index for index, mark in enumerate(marks) if truth(mark) is not False and mark not in _UNMARKED)
 
 
 def _keyed(keys: list[Any], texts: list[Any], marked: tuple[int, ...] = ()) -> Options:

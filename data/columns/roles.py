@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mcreason.data.columns import names
-from mcreason.data.columns.rows import MAX_FIELDS
+from mcreason.data.columns.rows import MAX_FIELDS, Ambiguous
 from mcreason.data.columns.schemas import Schema
-from mcreason.data.columns.values import shown
+from mcreason.data.columns.values import listed
 from mcreason.data.config import ABSENT, Columns
 
 OUR_KEYS = ("evidence_sources", "option_evidence", "option_evidence_sources")
@@ -23,12 +23,13 @@ class Roles:
     options: list[str]
     distractors: list[str]
     label: list[str]
+    flags: list[str]
     evidence: list[str]
     rest: list[str]
 
 
 def find_roles(keys: tuple[str, ...], columns: Columns, schema: Schema) -> Roles:
-    """Raises `ValueError` if the question or its options are not to be found."""
+    """Raises `ValueError` if the question is not to be found. A question of yes or no has no options."""
     if len(keys) > MAX_FIELDS:
         raise ValueError(f"the row has more fields than the limit of {MAX_FIELDS:,}")
     given = {
@@ -44,47 +45,42 @@ def find_roles(keys: tuple[str, ...], columns: Columns, schema: Schema) -> Roles
         return found
 
     options = take("options", [] if given.keys() & {"options", "distractors"} else _options(free, schema))
-    distractors = take("distractors", [] if options else filter(_is_distractor, free))
-    if not options and not distractors:
-        raise ValueError(f"none of {_listed(keys)} is known to hold the options. Set data.columns.options")
+    distractors = take("distractors", [] if options else filter(names.is_distractor, free))
     question = take("question", names.among(free, names.QUESTION) or names.among(free, names.MAYBE_QUESTION)[:1])
-    # HellaSwag's options end the passage.
-    if not question and columns.question != ABSENT and not any(key.startswith("ending") for key in options):
-        cause = f"the row has no 'question', and none of {_listed(keys)} is known to hold it"
-        raise ValueError(f"{cause}. Set data.columns.question, to - if there is only a passage")
     passages = names.PASSAGE if schema.as_written else (*names.PASSAGE, *names.RARER_PASSAGE)
     context = sorted(take("context", names.among(free, passages)), key=lambda key: key != schema.context)
-    labels = names.among(free, names.LABEL)
-    if distractors:  # any text could then be the answer, a worked solution too
-        labels = [key for key in labels if not names.EXPLANATION.search(key)] or labels
-    label = take("label", labels)
+    answers = names.among([key for key in free if not names.EXPLANATION.search(key)], names.LABEL)
+    # Beside distractors any text could be the answer, a worked solution too.
+    worked = [] if distractors and answers else [key for key in names.among(free, names.LABEL) if key not in answers]
+    label = take("label", answers + worked)
+    flags = take("flags", [] if answers or columns.label else names.flags(free, options))
     if distractors and not label:
-        raise ValueError(f"none of {_listed(keys)} is known to hold the right answer. Set data.columns.label")
+        raise ValueError(f"none of {listed(keys)} is known to hold the right answer. Set data.columns.label")
     ids = take(
         "id", [key for key in free if key == schema.id] if schema.as_written else names.among(free, names.ID)[:1]
     )
-    evidence = take("evidence", [key for key in free if key == "evidence"])
+    evidence = take("evidence", names.among(free, ("evidence",))[:1])
     rest = [key for key in free if key not in OUR_KEYS and not (names.INDEX.fullmatch(key) and schema.has_index)]
-    return Roles(ids, context, question, options, distractors, label, evidence, rest)
+    # HellaSwag's options end the passage.
+    has_answers = options or distractors or label or columns.options
+    if has_answers and not (question or columns.question == ABSENT or any(key.startswith("ending") for key in options)):
+        # The only field that is left must be the question.
+        named = [key for key in rest if not names.UNNAMED.fullmatch(key)]
+        if len(named) == 1 and (options or distractors) and not (context or columns.question or schema.names_question):
+            return Roles(ids, context, named, options, distractors, label, flags, evidence, sorted({*rest} - {*named}))
+        cause = f"the row has no 'question', and none of {listed(keys)} is known to hold it"
+        raise ValueError(f"{cause}. Set data.columns.question, to - if there is only a passage")
+    return Roles(ids, context, question, options, distractors, label, flags, evidence, rest)
 
 
 def _options(keys: list[str], schema: Schema) -> list[str]:
     runs = names.series(keys)
     if schema.options and schema.options[0] in keys:
         return next((run for run in runs.values() if run[0] == schema.options[0]), [schema.options[0]])
-    if listed := names.among(keys, names.OPTIONS):
-        return listed[:1]
+    if (one := names.among(keys, names.OPTIONS)) and (names.plain(one[0]) in names.OPTIONS or not runs):
+        return one[:1]
     if len(runs) > 1:
-        raise ValueError(f"{' or '.join(map(_listed, runs.values()))} may be the options. Set data.columns.options")
-    if runs or any(map(_is_distractor, keys)):
+        raise Ambiguous(f"{' or '.join(map(listed, runs.values()))} may be the options. Set data.columns.options")
+    if runs or any(map(names.is_distractor, keys)):
         return next(iter(runs.values()), [])
     return names.among(keys, names.MAYBE_OPTIONS)[:1]
-
-
-def _is_distractor(key: str) -> bool:
-    return bool(names.DISTRACTOR.fullmatch(names.plain(key)))
-
-
-def _listed(keys: Iterable[str]) -> str:
-    keys = list(keys)
-    return ", ".join(map(shown, keys[:20])) + (", ..." if len(keys) > 20 else "") or "its fields"

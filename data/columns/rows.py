@@ -16,7 +16,6 @@ MAX_PACKING = 500
 """How many times its own size a packed file may unpack to. Questions shrink about fourfold."""
 SMALL = 4_000_000
 """Bytes to which any file may unpack."""
-NOT_UNICODE = "this is not UTF-8 text. Unpack the file if it is packed, or save it as UTF-8"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -34,6 +33,12 @@ class Row:
     format: Format
     cells: dict[str, Any] | None = None
     """The same under the names that the user wrote, if they are known."""
+    fault: str = ""
+    """Why the fields cannot be trusted, as when a cell is missing."""
+
+
+class Ambiguous(ValueError):
+    """A doubt about how to read the file. Leaving out the row that shows it would not settle it."""
 
 
 class BadRow(Exception):
@@ -73,5 +78,4 @@ def row_of(place: str, record: Any, format: Format) -> Row:
 
 def check_text(first_line: int, text: str) -> None:
     if not text.isascii() and (found := _SURROGATE.search(text)):
-        number = first_line + text.count("\n", 0, found.start())
-        raise BadRow(f"line {number}", NOT_UNICODE)
+        raise UnicodeError("line " + str(first_line + text.count("\n", 0, found.start())))

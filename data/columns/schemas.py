@@ -32,6 +32,8 @@ class Schema:
     """It has only some of the schema's keys, so it may be anyone's."""
     has_index: bool = True
     """A first column with no name is a data frame's index."""
+    names_question: bool = True
+    """The first row's question has a usual name, so a row with no such field has no question."""
 
     def config(self, given: FileConfig) -> FileConfig:
         """The settings that read the published files with no guessing."""
@@ -63,7 +65,8 @@ def schema_of(row: Row) -> Schema:
     if {"answers", "id_string"} <= fields.keys():
         return Schema("reclor", mend=mend_reclor, as_written=False)
     name = "commonsenseqa" if {"question_concept", "choices"} <= fields.keys() else None
-    return Schema(name, as_written=False, has_index=whole_number(fields.get("column 1", 0)) is not None)
+    has_index = whole_number(fields.get("column 1", 0)) is not None
+    return Schema(name, as_written=False, has_index=has_index, names_question=bool(names.among(fields, names.ASKED)))
 
 
 def _known(fields: dict[str, Any]) -> Schema | None:

@@ -5,11 +5,12 @@ import json
 import re
 import reprlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 from mcreason.common.question import check_characters, whole_characters
@@ -21,6 +22,8 @@ _LITERAL_PART = re.compile(
 _NUMBER = re.compile(r"[-+]?\d{1,18}([.,]0{1,2}|\.0+)?")
 _MAX_LITERAL = 2_000_000
 _MAX_DEPTH = 16
+_TRUTH = dict.fromkeys(("1", "t", "y", "true", "yes", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "да", "是"), True)
+_TRUTH |= dict.fromkeys(("0", "f", "n", "false", "no", "falsch", "nein", "faux", "non", "falso", "нет", "否"), False)
 
 MAX_GROUPS = 100
 """A longer list is no set of tags, and may be a wrapper's, which every question shares."""
@@ -81,6 +84,10 @@ def shown(value: Any) -> str:
     return value.what if isinstance(value, Unreadable) else reprlib.repr(value)
 
 
+def listed(values: Collection[Any]) -> str:
+    return ", ".join(map(shown, islice(values, 20))) + (", ..." if len(values) > 20 else "") or "its fields"
+
+
 def is_empty(value: Any) -> bool:
     if isinstance(value, str):
         return not value or value.isspace()
@@ -113,6 +120,12 @@ def whole_number(value: Any) -> int | None:
     if type(value) is int or (isinstance(value, float) and value.is_integer()):
         return int(value)
     return None
+
+
+def truth(value: Any) -> bool | None:
+    """Return what a truth value, `1`, `0` or a word such as `Yes` says, or None for anything else."""
+    number = whole_number(value)
+    return _TRUTH.get(str(value if number is None else number).strip(" .").lower())
 
 
 def lower_keys(mapping: Mapping[Any, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import Any, BinaryIO, TextIO
 
 from mcreason.common.errors import UserError
-from mcreason.data.columns.rows import MAX_LINE, MAX_PACKING, NOT_UNICODE, SMALL, BadRow, Line, Row, check_text
+from mcreason.data.columns.rows import MAX_LINE, MAX_PACKING, SMALL, BadRow, Line, Row, check_text
 from mcreason.data.config import FileConfig
 from mcreason.data.formats.json_rows import json_rows
 from mcreason.data.formats.tables import EMPTY_ROW, csv_rows
@@ -24,11 +24,20 @@ MAX_EMPTY_LINES = 1_100_000
 _GZIP, _ZIP, _PARQUET, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0"
 _JSON = re.compile(r"""\s*+(\{\s*+($|["'}]|\w+:)|\[\s*+($|[\[\]{"]|\d+\s*,))""")
 _LOGIQA_LINES = 7
+_UNSUPPORTED = {
+    "Moodle XML": r"(?s)\A\s*<(.*<)?quiz\b",
+    "QTI": r"(?is)\A\s*<.*(questestinterop|assessment-?item|imsqti)",
+    "XML or HTML": r"\A\s*<[?!\w]",
+    "the Aiken format": r"(?im)^answer ?: ?[A-Z]\s*$",
+    "Moodle's GIFT format": r"(?m)^::.+::|(?<![\w\\^])\{\s*+([=~#][^{}]*+|T|F|TRUE|FALSE)\}",
+}
+"""How each is recognised, in a file whose first row could not be read."""
 
 
 def read_rows(path: Path, config: FileConfig, name: str) -> Iterator[Row]:
     """`name` is what messages call the file."""
-    with _opened(path, name) as file:
+    remedy = "If it is not packed, name its encoding, as data.encoding=cp1252 does for Western Windows"
+    with _opened(path, name, f"this is not {config.encoding or 'UTF-8'} text. {remedy}") as file:
         if file.peek(4).startswith(_ZIP):
             from mcreason.data.formats.workbooks import workbook_rows
 
@@ -40,23 +49,32 @@ def read_rows(path: Path, config: FileConfig, name: str) -> Iterator[Row]:
         elif file.peek(4).startswith(_OLD_EXCEL):
             raise UserError(f"{name} is an old .xls workbook, or has a password. Save it as plain .xlsx or CSV.")
         else:
-            with _as_text(file, name) as text:
-                yield from _text_rows(text, config)
+            with _as_text(file, name, config.encoding) as text:
+                start = text.buffer.peek()[:8192].decode(text.encoding, "ignore").removeprefix("\ufeff")
+                try:
+                    rows = _text_rows(text, config)
+                    yield from islice(rows, 1)
+                except (BadRow, UnicodeError) as error:
+                    for kind in (kind for kind, sign in _UNSUPPORTED.items() if re.search(sign, start)):
+                        raise UserError(f"{name} is in {kind}, which is not supported. Save it as a table.") from error
+                    raise
+                yield from rows
 
 
-def read_lines(path: Path) -> Iterator[Line]:
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[Line]:
     """A text file's lines, numbered from 1. A bad one raises `BadRow`."""
-    with _opened(path, str(path)) as file, _as_text(file, str(path)) as text:
+    not_text = f"this is not {encoding or 'UTF-8'} text. Unpack the file if it is packed, or save it as that"
+    with _opened(path, str(path), not_text) as file, _as_text(file, str(path), encoding) as text:
         yield from _checked(_numbered(text))
 
 
 @contextmanager
-def _opened(path: Path, name: str) -> Iterator[io.BufferedReader]:
+def _opened(path: Path, name: str, not_text: str) -> Iterator[io.BufferedReader]:
     try:
         with path.open("rb") as file:
             yield file
     except UnicodeError as error:
-        raise UserError(f"{name}: {NOT_UNICODE}.") from error
+        raise BadRow(str(error), not_text) from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{name} is a damaged gzip file ({error}).") from error
     except FileNotFoundError as error:
@@ -65,14 +83,16 @@ def _opened(path: Path, name: str) -> Iterator[io.BufferedReader]:
         raise UserError(f"{name} cannot be read: {error.strerror}.") from error
 
 
-def _as_text(file: io.BufferedReader, name: str) -> TextIO:
+def _as_text(file: io.BufferedReader, name: str, encoding: str | None) -> "io.TextIOWrapper[io.BufferedReader]":
     # The large buffer makes the limit apply before the first line is parsed.
     source = io.BufferedReader(_Unpacked(file, name), 4 * SMALL) if file.peek(2).startswith(_GZIP) else file
     if source is not file and source.peek(4).startswith((_GZIP, _ZIP, _PARQUET)):
         raise UserError(f"{name} is packed twice, as only text may be gzipped. Unpack it.")
     wide = source.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # Excel's "Unicode Text"
-    # Bytes that are not UTF-8 become surrogates, so that the error can name their line.
-    return io.TextIOWrapper(source, "utf-16" if wide else "utf-8-sig", "surrogateescape")
+    try:  # Bytes that cannot be decoded become surrogates, so that the error can name their line.
+        return io.TextIOWrapper(source, encoding or ("utf-16" if wide else "utf-8"), "surrogateescape")
+    except LookupError as error:
+        raise UserError(f"data.encoding is {encoding!r}, which is no encoding, as cp1252 and gbk are.") from error
 
 
 class _Unpacked(gzip.GzipFile):
@@ -98,6 +118,8 @@ def _text_rows(file: TextIO, config: FileConfig) -> Iterator[Row]:
     lines = _checked(chain([first], raw), reach=4)
     if re.fullmatch("[A-Da-d]", text.strip()):
         return _logiqa(lines)
+    if re.match(r"(?i)M[CA]\t.*\tincorrect\b", text):
+        raise BadRow(f"line {number}", "this is Blackboard's format, which is not supported. Save it as a table")
     if text.startswith(("```", "//", "/*")):
         raise BadRow(f"line {number}", "this is a code fence or a comment, and no part of the data. Remove it")
     return csv_rows(lines, config) if text else iter(())
@@ -109,7 +131,7 @@ def _numbered(file: TextIO) -> Iterator[Line]:
         filled = number if text.lstrip(EMPTY_ROW) else filled
         if number - filled > MAX_EMPTY_LINES:
             raise BadRow(f"line {filled + 1}", f"more empty lines follow than the limit of {MAX_EMPTY_LINES:,}")
-        yield number, text
+        yield number, text.removeprefix("\ufeff") if number == 1 else text
 
 
 def _checked(lines: Iterable[Line], reach: int | None = None) -> Iterator[Line]:
@@ -117,7 +139,7 @@ def _checked(lines: Iterable[Line], reach: int | None = None) -> Iterator[Line]:
     for number, text in lines:
         check_text(number, text)
         if "\0" in text[:reach]:  # as in UTF-16 or UTF-32 with no byte-order mark
-            raise BadRow(f"line {number}", NOT_UNICODE)
+            raise UnicodeError(f"line {number}")
         if len(text) > MAX_LINE:
             raise BadRow(f"line {number}", f"the line is longer than the limit of {MAX_LINE:,} characters")
         yield number, text

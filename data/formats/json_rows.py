@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, TextIO
 
@@ -19,12 +20,10 @@ class _Unfinished(BadRow):
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any] | Unreadable:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in fields:
-            return Unreadable(f"an object in which the key {shown(key)} is there twice")
-        fields[key] = value
-    return fields
+    if len(fields := dict(pairs)) == len(pairs):
+        return fields
+    [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
+    return Unreadable(f"an object in which the key {shown(repeated)} is there twice")
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_object)

@@ -23,12 +23,12 @@ def labelled_rows(path: Path, config: FileConfig, name: str) -> Iterator[Row]:
         yield from read_rows(path, config, name)
         return
     with in_file(beside[0]):
-        labels = iter([line.strip() for _, line in read_lines(beside[0]) if line.strip()])
+        labels = iter([line.strip() for _, line in read_lines(beside[0], config.encoding) if line.strip()])
     for row in read_rows(path, config, name):
         if (label := next(labels, None)) is None:
             raise UserError(f"{beside[0]} has fewer labels than {name} has rows: they end before {row.place}.")
         added = {} if names.among(row.fields, names.LABEL) else {"label": label}
         place = f"{row.place} (with its label in {beside[0].name})" if added else row.place
-        yield Row(place, row.fields | added, row.format, (row.cells or row.fields) | added)
+        yield Row(place, row.fields | added, row.format, (row.cells or row.fields) | added, row.fault)
     if next(labels, None):
         raise UserError(f"{beside[0]} has more labels than {name} has rows.")

@@ -25,7 +25,7 @@ Cells = tuple[str, list[Any]]
 _DELIMITERS = ",;\t|"
 EMPTY_ROW = _DELIMITERS + " \n"
 """All that an empty row is made of."""
-_REPEATABLE = ("option", "choice", "alternative")
+_REPEATABLE = ("option", "choice", "alternative", "correct", "iscorrect")
 _RULE = re.compile(r"\|?( *:?-+:? *\|)+ *(:?-+:?)?\s*")
 """The line under a Markdown table's header."""
 
@@ -44,7 +44,7 @@ def csv_rows(lines: Iterator[Line], config: FileConfig) -> Iterator[Row]:
     for number, text in lines:
         may_be_header = config.header and len(start) <= 10 * MAX_TITLE_LINES
         found = may_be_header and best_delimiter([(number, text)], lambda rows: _rank(rows, config)[0])
-        if found and _rank(first_rows([(number, text)], found), config)[0] == 2:
+        if found and _rank(first_rows([(number, text)], found), config)[0] == 3:
             # A title is no CSV, so its quotation marks need not pair up.
             titles = [(f"line {above}", next(csv.reader([title], delimiter=found), [])) for above, title in start]
             return table_rows(chain(titles, csv_cells(chain([(number, text)], lines), found)), config, "csv")
@@ -85,22 +85,20 @@ def table_rows(cells: Iterable[Cells], config: FileConfig, format: Literal["csv"
                 continue
             if sorted(spelt) == sorted(repeats[header.titles]):
                 raise BadRow(place, "this is the header again, but with its columns in another order")
+        fault = ""
         if format == "sheet":
             keys += [f"column {number}" for number in range(len(keys) + 1, min(len(row), MAX_FIELDS + 1) + 1)]
         elif len(row) < least or not all(map(is_empty, row[len(keys) :])):
-            cause = f"the row has {len(row)} cells, and the {'header' if header.rows else 'first'} has {len(keys)}"
-            raise BadRow(place, cause)
+            fault = f"the row has {len(row)} cells, and the {'header' if header.rows else 'first'} has {len(keys)}"
         fields = dict(zip(keys, chain(row, [""] * len(keys)), strict=False))
-        yield Row(place, fields | shared, format, {written.get(key, key): cell for key, cell in fields.items()})
+        yield Row(place, fields | shared, format, {written.get(key, key): cell for key, cell in fields.items()}, fault)
 
 
 def has_header(cells: Iterable[Cells], config: FileConfig) -> bool:
     """Whether a sheet is a table of questions."""
-    filled = (row for row in cells if not all(map(is_empty, row[1])))
-    start = list(islice(filled, LOOK_AHEAD))
-    if not config.header:
-        return bool(start)
-    return any(_score(_names(row), config.columns) for _, row in start[: MAX_TITLE_LINES + 1]) or _is_lettered(start)
+    start = list(islice((row for row in cells if not all(map(is_empty, row[1]))), LOOK_AHEAD))
+    score, is_lettered, _ = _rank(start, config)
+    return score > 1 or is_lettered if config.header else bool(start)
 
 
 def csv_cells(lines: Iterator[Line], delimiter: str) -> Iterator[Cells]:
@@ -149,9 +147,7 @@ def _names(cells: list[Any]) -> list[str]:
     found = [" ".join(cell.lower().split()) if isinstance(cell, str) else "" for cell in cells[: MAX_FIELDS + 1]]
     while found and not found[-1]:
         found.pop()
-    shorter = [names.before_dash(name) for name in found]
-    has_remarks = shorter != found and names.among(shorter, names.QUESTION) and not names.among(found, names.QUESTION)
-    return shorter if has_remarks else found
+    return found
 
 
 def _spelt(cells: list[Any]) -> list[str]:
@@ -163,7 +159,7 @@ def _length(cells: list[Any]) -> int:
 
 
 def _score(row: list[str], columns: Columns) -> int:
-    """2 for a row that names both the question and the options, 1 for one that may be a header too."""
+    """3 for a row that names the question and the options, 2 for one that may be a header too, 1 for yes or no."""
     row = [name for name in row if 0 < len(name) < 200]
     given = [name for name in columns.named("question") if name != ABSENT]
     asked = names.among(row, names.QUESTION) or any(names.called(row, name) for name in given)
@@ -172,14 +168,17 @@ def _score(row: list[str], columns: Columns) -> int:
     worded = (
         runs.keys() - {""}
         or names.among(row, (*names.OPTIONS, *names.MAYBE_OPTIONS))
-        or any(names.DISTRACTOR.fullmatch(names.plain(name)) for name in row)
+        or any(map(names.is_distractor, row))
         or any(names.called(row, name) for name in (*columns.options, *columns.distractors))
     )
     # ARC has its options inside `question`, and RACE all of a passage's questions in one cell.
     nested = (asked and "answerkey" in row) or (names.among(row, names.SEVERAL) and names.among(row, names.PASSAGE))
     if nested or ((asked or maybe_asked) and (worded or runs)):
+        return 3
+    labelled = names.among(row, names.LABEL)
+    if len(row) >= 3 and (asked or worded or (runs and labelled)):
         return 2
-    return int(len(row) >= 3 and bool(asked or worded or (runs and names.among(row, names.LABEL))))
+    return int(bool((asked or maybe_asked) and (labelled or ABSENT in columns.options)))
 
 
 def _find_header(rows: Iterator[Cells], config: FileConfig) -> tuple[Header, list[Cells]]:
@@ -189,14 +188,14 @@ def _find_header(rows: Iterator[Cells], config: FileConfig) -> tuple[Header, lis
     for row in islice(rows, MAX_TITLE_LINES + 1 if config.header else 1):
         start.append(row)
         scores.append(_score(_names(row[1]), config.columns) if config.header else 0)
-        if scores[-1] == 2:
+        if scores[-1] == 3:
             break
     if not start:
         return Header([], 0), []
     if not config.header:
         return Header([""] * len(start[0][1]), 0), start
     # An option such as "stem" does not make a header of a row that ends on its answer like the rest.
-    if not any(scores) or (max(scores) == 1 and _is_lettered(start)):
+    if not any(scores) or (max(scores) < 3 and _is_lettered(start)):
         start += islice(rows, LOOK_AHEAD - len(start))
         return _headerless(start), start
     index = scores.index(max(scores))
@@ -227,7 +226,7 @@ def _distinct(header: list[str], place: str) -> list[str]:
     found = []
     for index, name in enumerate(header):
         if name and header.count(name) > 1:
-            if names.plain(name) not in _REPEATABLE and not names.DISTRACTOR.fullmatch(names.plain(name)):
+            if names.plain(name) not in _REPEATABLE and not names.is_distractor(name):
                 raise BadRow(place, f"two columns have the same name, {shown(name)}")
             name = f"{name} {header[: index + 1].count(name)}"
         found.append(name)
@@ -251,15 +250,10 @@ def _headerless(rows: list[Cells]) -> Header:
     """MMLU's schema. If the last option is ever the answer, there is no room for an id or a passage."""
     place, first = rows[0]
     remedy = "data.header=false data.columns.question=column1 data.columns.options=[column2,column3,...]"
-    if any(re.fullmatch(r"ANSWER: ?[A-Z]\s*", str(row[0])) for _, row in rows):
-        raise BadRow(place, "this is the Aiken format, which is not supported. Save the questions as a table")
     if not _is_lettered(rows):
-        raise BadRow(
-            place,
-            f"this is not JSON, LogiQA's text or a table whose header names a question and options: {shown(first)}. "
-            f"Up to {MAX_TITLE_LINES} rows may be above a header. Set data.columns.question and data.columns.options "
-            f"to its names, or if it has no header, set {remedy}",
-        )
+        cause = f"this is not JSON, LogiQA's text or a table whose header names a question and options: {shown(first)}"
+        advice = f"Up to {MAX_TITLE_LINES} rows may be above a header. Set data.columns.question"
+        raise BadRow(place, f"{cause}. {advice} and data.columns.options to its names, or if it has none, set {remedy}")
     letters = ascii_uppercase[: len(first) - 2]
     if not any(row[-1].strip().upper() == letters[-1] for _, row in rows):
         cause = f"the table has no header, so its options cannot be told from an id or a passage. Set {remedy}"

@@ -9,8 +9,9 @@ from contextlib import closing
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
+from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import openpyxl
 from openpyxl.utils.cell import coordinate_to_tuple
@@ -38,27 +39,24 @@ _DIGITS = re.compile(rf"{_AROUND}([#0,]+)(?:\.([0#]+))?(,*){_AROUND}")
 _FRACTION = re.compile(rf"{_AROUND}([#0]+\\? )?[?#]+/([?#]+|[1-9]\d*){_AROUND}")
 _GENERAL = re.compile(r"(.*?)General(.*)")
 _DECORATION = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].')
-_PART_OF_A_DATE = re.compile(r"d+[-/. ]m+|m+[-/. ][dy]+")
+_PART_OF_A_DATE = re.compile(r"d+\\?[-/. ]m+|m+\\?[-/. ][dy]+")
 
 
-class _Marks(NamedTuple):
-    merged: dict[tuple[int, int], int]
-    """The last row of each merged range, by the row and column of its first cell."""
-    uncomputed: set[tuple[int, int]]
+Place = tuple[int, int]
+"""A cell's row and column."""
 
 
 def workbook_rows(path: Path, config: FileConfig, name: str) -> Iterator[Row]:
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             _check_archive(archive, path.stat().st_size, name)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about styles and extensions, none of which is read
+            with warnings.catch_warnings(action="ignore"):  # about styles and extensions, none of which is read
                 book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
             with closing(book):
                 for sheet in _chosen(book, config, name):
                     with archive.open(sheet._worksheet_path) as source:
-                        marks = _marks(source)
-                    yield from table_rows(_cells(sheet, marks, name), config, "sheet")
+                        merged, uncomputed = _scan(source)
+                    yield from table_rows(_cells(sheet, merged, uncomputed, name), config, "sheet")
     except (BadRow, UserError):
         raise
     except Exception as error:  # openpyxl lets through whatever a damaged part causes
@@ -66,6 +64,8 @@ def workbook_rows(path: Path, config: FileConfig, name: str) -> Iterator[Row]:
 
 
 def _check_archive(archive: zipfile.ZipFile, packed: int, name: str) -> None:
+    if "imsmanifest.xml" in archive.namelist():
+        raise UserError(f"{name} is a QTI package, which is not supported. Save the questions as a table.")
     if "xl/workbook.xml" not in archive.namelist():
         raise UserError(f"{name} is a zip file but no .xlsx workbook. Unpack it, or save it as .xlsx or CSV.")
     # zipfile reads no further than the size that an entry declares.
@@ -83,7 +83,7 @@ def _chosen(book: Any, config: FileConfig, name: str) -> list[Any]:
         sheet.reset_dimensions()  # some programs write wrong ones, which would hide rows
     if config.sheet in (None, "*"):
         sheets = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
-        tables = [sheet for sheet in sheets if has_header(_cells(sheet, _Marks({}, set()), None), config)]
+        tables = [sheet for sheet in sheets if has_header(_cells(sheet, {}, set(), None), config)]
         sheets = tables or sheets[:1]
     try:
         return [book[title] for title in choose_lists([sheet.title for sheet in sheets], config.sheet)]
@@ -91,39 +91,39 @@ def _chosen(book: Any, config: FileConfig, name: str) -> list[Any]:
         raise UserError(f"{name}: of its sheets, {error}.") from error
 
 
-def _marks(source: Any) -> _Marks:
-    """Scan a sheet's XML for merged ranges and formulas with no result, which openpyxl omits when it streams."""
-    marks, held = _Marks({}, set()), b""
+def _scan(source: Any) -> tuple[dict[Place, int], set[Place]]:
+    """Return (each merged range's last row, formulas with no result), which openpyxl omits when it streams."""
+    merged, uncomputed, held = {}, set[Place](), b""
     while piece := source.read(1 << 20):
         held = held[-(1 << 14) :] + piece
         for first, last in _MERGE.findall(held) if b"mergeCell" in held else ():
-            marks.merged[coordinate_to_tuple(first.decode())] = coordinate_to_tuple(last.decode())[0]
+            merged[coordinate_to_tuple(first.decode())] = coordinate_to_tuple(last.decode())[0]
         if b"<f" in held:
-            marks.uncomputed.update(coordinate_to_tuple(cell.decode()) for cell in _NO_RESULT.findall(held))
-    return marks
+            uncomputed.update(coordinate_to_tuple(cell.decode()) for cell in _NO_RESULT.findall(held))
+    return merged, uncomputed
 
 
-def _cells(sheet: Any, marks: _Marks, name: str | None) -> Iterator[Cells]:
+def _cells(sheet: Any, merged: dict[Place, int], uncomputed: set[Place], name: str | None) -> Iterator[Cells]:
     """A cell that is merged downward is repeated in each of its rows. Warns only if it is given the file's name."""
     spread: dict[int, tuple[int, Any]] = {}
-    for number, row in enumerate(sheet.iter_rows(), start=1):
+    rows = sheet.iter_rows()
+    for number in count(1):
+        with warnings.catch_warnings(action="ignore"):  # the extensions come after the last row
+            if (row := next(rows, None)) is None:
+                return
         place = f"sheet {sheet.title!r}, row {number}"
         if number > MAX_ROWS:
             raise BadRow(place, f"the sheet has more rows than the limit of {MAX_ROWS:,}")
         values: list[Any] = []
         for column, cell in enumerate(row[: MAX_FIELDS + 1], start=1):
             values.append("" if cell.value is None else _shown(cell))
-            if (number, column) in marks.uncomputed:
+            if (number, column) in uncomputed:
                 values[-1] = Unreadable("a formula that was saved without its result (save the file from Excel)")
-            if (
-                name
-                and isinstance(cell.value, date)
-                and _PART_OF_A_DATE.fullmatch(cell.number_format.replace("\\", ""))
-            ):
+            if name and isinstance(cell.value, date) and _PART_OF_A_DATE.fullmatch(cell.number_format):
                 cause = "is a date, read as %s. If it was typed as a fraction or a range, format it as text"
                 log.warning(f"%s, %s: column %d {cause}.", name, place, column, values[-1])
                 name = None
-            if last := marks.merged.get((number, column)):
+            if last := merged.get((number, column)):
                 spread[column] = last, values[-1]
         spread = {column: held for column, held in spread.items() if held[0] >= number}
         # A row with nothing of its own is only the lower part of a tall one.

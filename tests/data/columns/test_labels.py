@@ -37,6 +37,10 @@ def labels_of(given, **settings):
         (rows(["A"], LETTERS) + rows(["C"]), [0, 2]),
         (rows([2], {"1": "x", "2": "y", "3": "z"}), [1]),
         (rows(["G"], {"F": "x", "G": "y"}), [1]),
+        (rows(["A", "B", "blue"]), [0, 1, 2]),
+        (rows([True], ["False", "True"]) + rows([3, 1]), [1, 2, 0]),
+        (rows(["C"]) + rows(["T", "F", "yes"], ["True", "False"]), [2, 0, 1, 0]),
+        (rows(["Not given"], ["True", "False", "Not given"]) + rows([0]), [2, 0]),
         (rows([0], "(B) y\n(A) x"), [1]),
         ([row | {"label": 2} for row in rows(["green"])], [1]),
     ],
@@ -51,6 +55,7 @@ def test_labels_are_read_in_the_one_way_that_fits_every_row(given, expected):
         (rows([1, 2]), {"from0": [1, 2], "from1": [0, 1]}),
         (rows([3, 1], NUMBERS), {"from1": [2, 0], "text": [2, 1]}),
         (rows(["C", "A"], LETTERS), {"letter": [2, 0], "text": [2, 1]}),
+        (rows(["No"], ["Yes", "No"]) + rows([1, 2]), {"from0": [1, 1, 2], "from1": [1, 0, 1]}),
         (rows([0], ["1", "0"]), {"from0": [0], "text": [1]}),
     ],
 )
@@ -62,10 +67,17 @@ def test_ambiguous_labels_need_a_setting(given, settled):
     assert labels_of(given, labels="ignore") == [None] * len(given)
 
 
-@pytest.mark.parametrize("labels", [[0, 1, 3], [3, 1, 0], ["A", "B", "blue"], [0, 1, -1]])
+@pytest.mark.parametrize("labels", [[0, 1, 3], [3, 1, 0], ["A", "B", 3], [0, 1, -1]])
 def test_mixed_labels_are_refused_before_the_first_question(labels):
     with pytest.raises(UserError, match="row 3: .* at row 1 makes each label .*data.labels"):
         next(questions_from(rows(labels)))
+
+
+def test_where_some_labels_are_texts_a_number_may_be_one_too():
+    given = rows([3, "green"]) + rows([1], NUMBERS)
+    with pytest.raises(UserError, match="row 3: .*data.labels=from1 or data.labels=text"):
+        labels_of(given)
+    assert labels_of(given, labels="from1") == [2, 1, 0]
 
 
 def test_a_late_label_that_does_not_fit_is_refused():
@@ -109,7 +121,7 @@ def test_labels_are_decided_once_and_from_no_more_rows_than_it_takes():
             yield Row(f"row {number}", rows([number % 3])[0], "record")
 
     parser = FileParser("rows", endless, FileConfig())
-    assert [question.label for question in islice(parser.questions(), 3)] == [0, 1, 2]
+    assert [entry.question.label for entry in islice(parser.entries(), 3)] == [0, 1, 2]
     assert len(read) == LOOK_AHEAD + 3
-    next(parser.questions())
+    next(parser.entries())
     assert len(read) == LOOK_AHEAD + 4

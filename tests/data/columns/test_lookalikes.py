@@ -125,7 +125,7 @@ def test_a_blank_passage_may_be_the_one_above(read, caplog):
         ("passage,story,question,A,B\nOwls.,Larks.,Who?,x,y", "may each hold the passage.*data.columns.context"),
         ("question,question text,A,B\n1,Who?,x,y", "may each hold the question.*data.columns.question"),
         ("question,A,B,answer 1,answer 2\nWho?,x,y,v,w", "may be the options.*data.columns.options"),
-        ("context,Frage,A,B\nOwls.,Who?,x,y", "no 'question'.*data.columns.question"),
+        ("context,kind,A,B\nOwls.,Who?,x,y", "no 'question'.*data.columns.question"),
         ("question,A,B,C,answer\nWho?,x,,z,C", "one of the options is empty"),
         ("question,option 1,option 2,option 4\nWho?,x,y,z", "'option 4' may hold an option"),
     ],

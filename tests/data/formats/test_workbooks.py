@@ -1,8 +1,10 @@
+import io
 import zipfile
 from datetime import datetime, time, timedelta
 
 import openpyxl
 import pytest
+import question_schemas
 from question_schemas import read_questions
 
 from mcreason.common.errors import UserError
@@ -129,3 +131,16 @@ def test_a_bad_workbook(path, read, old, new, message):
             archive.writestr(name, content.replace(old, new))
     with pytest.raises(UserError, match=message):
         list(read_questions(path))
+
+
+@pytest.mark.parametrize(
+    "extension", ["CCE6A557-97BC-4b89-ADB6-D9C93CAAB3DF", "78C0D931-6437-407d-A8EE-F0AAD7539E65", "unknown"]
+)
+def test_a_sheets_extensions_give_no_warning(tmp_path, recwarn, extension):
+    plain = zipfile.ZipFile(io.BytesIO(question_schemas.workbook([{"question": "Which?", "A": "x", "B": "y"}])))
+    ending = f'<extLst><ext uri="{{{extension}}}"/></extLst></worksheet>'.encode()
+    with zipfile.ZipFile(path := tmp_path / "exam.xlsx", "w") as extended:
+        for name in plain.namelist():
+            extended.writestr(name, plain.read(name).replace(b"</worksheet>", ending))
+    assert len(list(question_schemas.read_questions(path))) == 1
+    assert not [warning for warning in recwarn if warning.category is UserWarning]
