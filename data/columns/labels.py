@@ -41,9 +41,7 @@ class Labelled(NamedTuple):
         """Raise `ValueError` if the row has no single answer, whatever the file's labels mean."""
         marked = self.options.marked
         if len(marked) > 1 or max(marked, default=0) >= len(self.options.texts):
-            raise ValueError(
-                "one option with a text must be marked, and no more. data.columns.label=- reads no marks"
-            )
+            raise ValueError("one option with a text must be marked, and no more. data.columns.label=- reads no marks")
         fits = (_index(label, self.options, meaning) for label in self.labels.values() for meaning in MEANINGS)
         if self.labels and not marked and all(index is None for index in fits):
             cause = _no_option(*next(iter(self.labels.items())), self.options)
@@ -108,7 +106,7 @@ def _by_text(label: str, texts: tuple[str, ...]) -> int | None:
         return stripped.index(label)
     wanted = _loosely(label)
     matches = [option for option in stripped if _loosely(option) == wanted]
-    if not matches and {*map(truth, texts)} == {True, False} and f"{label}{texts[0]}".isalpha():  # `T` for `True`
+    if not matches and f"{label}{texts[0]}".isalpha() and {*map(truth, texts[:3])} == {True, False}:  # `T` for `True`
         matches = [option for option in stripped if truth(option) == truth(label)]
     return stripped.index(matches[0]) if len(set(matches)) == 1 else None
 

@@ -72,8 +72,13 @@ def bare(name: str) -> str:
     return plain(found[1] if found and not _ANOTHER_COLUMN.fullmatch(plain(found[2])) else name)
 
 
-def among(names: Collection[str], usual: tuple[str, ...]) -> list[str]:
+def among(names: Iterable[str], usual: tuple[str, ...]) -> list[str]:
     """Those of `names` that are in `usual`, in its order. One with a remark counts only if there is no other."""
+    return list(_among(tuple(names), usual))
+
+
+@lru_cache(maxsize=256)  # most rows have the same names
+def _among(names: tuple[str, ...], usual: tuple[str, ...]) -> list[str]:
     spelt = plain if any(plain(name) in usual for name in names) else bare
     found = [name for name in names if spelt(name) in usual]
     return sorted(found, key=lambda name: (usual.index(spelt(name)), name != plain(name)))

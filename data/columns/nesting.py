@@ -106,7 +106,7 @@ def _of_length(value: Any, like: list[Any], name: str = "a row") -> list[Any]:
 def _records(mapping: Fields) -> list[Fields]:
     """Questions by their ids, or a list for each of their parts."""
     if all(isinstance(value, dict) for value in mapping.values()):
-        return [own if names.among([*map(str, own)], names.ID) else {"id": key, **own} for key, own in mapping.items()]
+        return [own if names.among(map(str, own), names.ID) else {"id": key, **own} for key, own in mapping.items()]
     first = next(iter(mapping.values()))
     like = first if isinstance(first, list) else []
     parts = [_of_length(value, like, shown(name)) for name, value in mapping.items()]

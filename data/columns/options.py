@@ -283,7 +283,7 @@ def _from_objects(objects: list[dict[str, Any]]) -> Options:
 
 def _flagged(flags: Iterable[Any]) -> tuple[int, ...]:
     marks = [text(flag, "an option's mark").strip().lower() for flag in flags]
-    return tuple(index for index, mark in enumerate(marks) if truth(mark) is not False and mark not in _UNMARKED)
+    return tuple(index for index, mark in enumerate(marks) if mark not in _UNMARKED and truth(mark) is not False)
 
 
 def _keyed(keys: list[Any], texts: list[Any], marked: tuple[int, ...] = ()) -> Options:

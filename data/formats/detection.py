@@ -83,7 +83,7 @@ def _opened(path: Path, name: str, not_text: str) -> Iterator[io.BufferedReader]
         raise UserError(f"{name} cannot be read: {error.strerror}.") from error
 
 
-def _as_text(file: io.BufferedReader, name: str, encoding: str | None) -> "io.TextIOWrapper[io.BufferedReader]":
+def _as_text(file: io.BufferedReader, name: str, encoding: str | None) -> "io.TextIOWrapper[Any]":
     # The large buffer makes the limit apply before the first line is parsed.
     source = io.BufferedReader(_Unpacked(file, name), 4 * SMALL) if file.peek(2).startswith(_GZIP) else file
     if source is not file and source.peek(4).startswith((_GZIP, _ZIP, _PARQUET)):
