@@ -142,7 +142,8 @@ def die_with_launcher() -> None:
 def results_stream() -> Iterator[TextIO]:
     """Standard output, for the main process's results alone. What libraries print there goes to standard error."""
     sys.stdout.flush()
-    with open(os.dup(1) if is_main() else os.devnull, "w", encoding="utf-8", errors="backslashreplace") as results:
+    encoding = sys.stdout.encoding if os.isatty(1) else "utf-8"  # files and pipes get UTF-8 in any locale
+    with open(os.dup(1) if is_main() else os.devnull, "w", encoding=encoding, errors="backslashreplace") as results:
         os.dup2(2, 1)
         try:
             yield results

@@ -1,6 +1,5 @@
 """Training and evaluating a reader."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from mcreason.common.files import atomic_write
+from mcreason.common.json_text import json_line
 from mcreason.common.process_group import Group
 from mcreason.common.question import Question
 from mcreason.inference import scoring
@@ -113,4 +113,4 @@ def write_predictions(path: Path, features: FeatureSet, probabilities: list[list
     with atomic_write(path) as aside, aside.open("w", encoding="utf-8") as file:
         for id_, label, row in zip(features.column("id"), labels, probabilities, strict=True):
             line = {"id": id_, "prediction": int(np.argmax(row)), "probabilities": row, "label": label}
-            print(json.dumps(line), file=file)
+            print(json_line(line), file=file)

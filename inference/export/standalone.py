@@ -79,7 +79,9 @@ class Model:
 
 if __name__ == "__main__":
     model = Model()
-    for line in filter(str.strip, sys.stdin):
+    for line in filter(bytes.strip, sys.stdin.buffer):
         asked = json.loads(line)
         shares = model.probabilities(asked.get("context", ""), asked["question"], asked["options"])
-        print(json.dumps({"id": asked.get("id"), "prediction": int(np.argmax(shares)), "probabilities": shares}))
+        answer = {"id": asked.get("id"), "prediction": int(np.argmax(shares)), "probabilities": shares}
+        sys.stdout.buffer.write(json.dumps(answer, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
+        sys.stdout.flush()

@@ -1,7 +1,7 @@
-import json
 from argparse import Namespace
 from typing import Any, TextIO
 
+from mcreason.common.json_text import json_line
 from mcreason.launch.flags import add_command, add_processes, count
 from mcreason.launch.processes import process_group
 
@@ -20,4 +20,4 @@ def complete(options: Namespace, results: TextIO) -> None:
 
     with process_group() as group:
         for row in complete_table(options.model, options.file, options.beams, group):
-            print(json.dumps(row), file=results)
+            print(json_line(row, results), file=results)

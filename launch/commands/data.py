@@ -1,7 +1,7 @@
-import json
 from argparse import Namespace
 from typing import Any, TextIO
 
+from mcreason.common.json_text import json_line
 from mcreason.launch.flags import add_command, add_file, open_file
 
 
@@ -25,7 +25,7 @@ def show(options: Namespace, results: TextIO) -> None:
     from mcreason.data.show import json_rows
 
     for row in json_rows(open_file(options, options.mend), options.keep_columns):
-        print(json.dumps(row, default=str), file=results)
+        print(json_line(row, results), file=results)
 
 
 def check(options: Namespace, results: TextIO) -> None:
@@ -39,7 +39,7 @@ def check(options: Namespace, results: TextIO) -> None:
     source = Source(options.file, mend=recipe.data.mend, config=recipe.data)
     other = Source(options.against, mend=recipe.data.mend, config=recipe.data) if options.against else None
     report = data_check.check(source, recipe, other)
-    print(json.dumps(report) if options.json else data_check.describe(report), file=results)
+    print(json_line(report, results) if options.json else data_check.describe(report), file=results)
 
 
 def download(options: Namespace, results: TextIO) -> None:

@@ -1,7 +1,7 @@
-import json
 from argparse import Namespace
 from typing import Any, TextIO
 
+from mcreason.common.json_text import json_line
 from mcreason.launch.answers import add_corpus_flags, lookup_options, open_shared
 from mcreason.launch.flags import MODEL_HELP, add_command, add_file, add_processes
 from mcreason.launch.processes import process_group
@@ -22,4 +22,4 @@ def evidence(options: Namespace, results: TextIO) -> None:
     source = open_shared(options)
     with process_group() as group:
         for each in find_evidence(options.model, source, group, lookup_options(options)):
-            print(json.dumps(each.to_json()), file=results)
+            print(json_line(each.to_json(), results), file=results)

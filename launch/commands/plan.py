@@ -1,9 +1,9 @@
-import json
 import math
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any, TextIO
 
+from mcreason.common.json_text import json_line
 from mcreason.launch.flags import add_command, count, natural, size
 
 
@@ -39,4 +39,4 @@ def plan(options: Namespace, results: TextIO) -> None:
         options.gpus, options.cpu_processes, options.memory, options.card, options.link, options.bench
     )
     result = RunPlan(options.recipe, options.overrides, resources, options.price)
-    print(json.dumps(result.to_json()) if options.json else result.to_text(), file=results)
+    print(json_line(result.to_json(), results) if options.json else result.to_text(), file=results)

@@ -1,8 +1,8 @@
-import json
 from argparse import Namespace
 from pathlib import Path
 from typing import Any, TextIO
 
+from mcreason.common.json_text import json_line
 from mcreason.launch.flags import add_command
 
 
@@ -20,6 +20,6 @@ def runs(options: Namespace, results: TextIO) -> None:
 
     rows = run_list.list_runs(Path(options.folder).expanduser())
     if options.json:
-        print(json.dumps({"runs": rows}), file=results)
+        print(json_line({"runs": rows}, results), file=results)
     else:
         print(run_list.render(rows) if rows else f"There are no runs in {options.folder}.", file=results)

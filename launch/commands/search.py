@@ -1,9 +1,9 @@
-import json
 import os
 from argparse import Namespace
 from dataclasses import fields
 from typing import Any, TextIO
 
+from mcreason.common.json_text import json_line
 from mcreason.launch.flags import add_command, count, natural
 from mcreason.launch.worker_flags import add_workers, job_runner
 
@@ -35,4 +35,4 @@ def search(options: Namespace, results: TextIO) -> None:
     options.storage = options.storage or os.environ.get("MCREASON_STORAGE")
     flags = SearchOptions(**{field.name: getattr(options, field.name) for field in fields(SearchOptions)})
     result = run_search(options.recipe, parse_overrides(options.overrides), flags, job_runner(options))
-    print(json.dumps(result) if options.json else render(result), file=results)
+    print(json_line(result, results) if options.json else render(result), file=results)

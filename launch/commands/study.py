@@ -1,8 +1,8 @@
-import json
 from argparse import Namespace
 from typing import Any, TextIO
 
 from mcreason.common.errors import UserError
+from mcreason.common.json_text import json_line
 from mcreason.launch.flags import add_command, count
 from mcreason.launch.worker_flags import add_workers, job_runner
 
@@ -29,6 +29,6 @@ def study(options: Namespace, results: TextIO) -> None:
         print(*running.describe_runs(plan), sep="\n", file=results)
         return
     result = running.run_study(plan, job_runner(options))
-    print(json.dumps(result) if options.json else table.render(result).rstrip(), file=results)
+    print(json_line(result, results) if options.json else table.render(result).rstrip(), file=results)
     if failed := {run["folder"] for run in result["runs"] if run["error"]}:
         raise UserError(f"{len(failed)} run(s) failed. The same command tries them again.")

@@ -1,10 +1,10 @@
-import json
 import logging
 from argparse import Namespace
 from pathlib import Path
 from typing import Any, TextIO
 
 from mcreason.common.errors import UserError
+from mcreason.common.json_text import json_line
 from mcreason.common.startup import without_gc
 from mcreason.launch.flags import add_command, add_processes, natural
 from mcreason.training.distributed.machine import BACKENDS
@@ -56,7 +56,7 @@ def train(options: Namespace, results: TextIO) -> None:
 
         report = run.train(recipe, options.backend, options.only)
         lines = _result_lines(report, Path(recipe.output), options.only)
-    print(json.dumps(report) if options.json else "\n".join(lines), file=results)
+    print(json_line(report, results) if options.json else "\n".join(lines), file=results)
 
 
 def _overrides(options: Namespace) -> dict[str, Any]:

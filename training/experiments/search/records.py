@@ -1,6 +1,5 @@
 """What a search leaves in its folder. All of it follows from the study, and any worker can write it again."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from mcreason.common.files import atomic_write, read_json
+from mcreason.common.json_text import json_line
 from mcreason.training.config.recipe import Recipe
 from mcreason.training.experiments.jobs import SHARED_EVIDENCE, remove
 from mcreason.training.experiments.search.best_recipe import write_best
@@ -81,7 +81,7 @@ def update(folder: Path, study: optuna.Study, recipe_of: Callable[[Mapping[str, 
             lines[pick.number]["confirmed_run"] = str(run.relative_to(folder))
         write_best(folder / BEST_RECIPE, recipe_of(pick.params, folder / "best"))
     with atomic_write(folder / TRIALS) as aside:
-        aside.write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
+        aside.write_text("".join(json_line(line) + "\n" for line in lines), encoding="utf-8")
     for trial in trials:
         if trial.state.is_finished():
             place = trial_folder(folder, trial.number)
