@@ -118,7 +118,8 @@ def _page(page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage, number: int) -> 
         index = min(max(pdfium.FPDFText_GetCharIndexFromTextIndex(text, offset), 0), text.count_chars() - 1)
         return _upright(text.get_charbox(index, loose=True), turns)
 
-    lines, end, wide = [], 0, 0
+    lines: list[PlacedLine] = []
+    end, wide, reached = 0, 0, 0.0
     for found in _LINE.finditer(content):
         # PDFium counts in UTF-16, where a character may take two places.
         start, length = found.start() + wide, len(found[0].rstrip().encode("utf-16-le")) // 2
@@ -129,9 +130,20 @@ def _page(page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage, number: int) -> 
         lefts, bottoms, rights, tops = zip(*(box(start + at) for at in (0, *inner, length - 1)), strict=True)
         size = median(top - bottom for top, bottom in zip(tops, bottoms, strict=True))
         words = " ".join(re.sub("[\ufffe\x02]", "-", found[0]).split())
-        lines.append(PlacedLine(words, max(rights) - min(lefts), median(bottoms), size))
+        line, gap = PlacedLine(words, max(rights) - min(lefts), median(bottoms), size), min(lefts) - reached
+        if lines and abs(line.y - lines[-1].y) < 0.7 * (tallest := max(size, lines[-1].size)) and abs(gap) < tallest:
+            line = _one_line(lines.pop(), line, gap)
+        lines.append(line)
+        reached = max(rights)
     _, bottom, _, top = _upright(page.get_bbox(), turns)
     return Page(number, bottom, top, lines)
+
+
+def _one_line(left: PlacedLine, right: PlacedLine, gap: float) -> PlacedLine:
+    """PDFium starts a new line at a raised or lowered letter."""
+    longer = max(left, right, key=lambda line: len(line.text))
+    space = " " if gap > longer.size / 8 else ""
+    return longer._replace(text=left.text + space + right.text, width=left.width + gap + right.width)
 
 
 def _upright(box: tuple[float, ...], turns: int) -> tuple[float, ...]:
@@ -152,6 +164,8 @@ def _lines(pages: Iterator[Page]) -> Iterator[TextLine]:
         previous = None
         for line in lines:
             placed = TextLine(line.text, line.width, page.number)
+            if previous and _is_in_another_font(previous, line, pitch):
+                line = line._replace(size=previous.size)
             is_apart = previous is not None and _are_apart(previous, line, body_size, pitch)
             is_open = above is not None and not is_ended(above.text) and _same_size(above.size, body_size)
             if is_open and line.size < (1 - SAME_SIZE) * body_size:
@@ -174,13 +188,22 @@ def _usual(lines: list[PlacedLine]) -> tuple[float, float]:
         letters[round(line.size, 1)] += len(line.text)
     size = max(letters, key=letters.__getitem__, default=0)
     body = [line for line in lines if _same_size(line.size, size)]
-    steps = sorted(step for upper, lower in pairwise(body) if (step := upper.y - lower.y) > size / 2)
+    steps = [(upper, step) for upper, lower in pairwise(body) if (step := upper.y - lower.y) > size / 2]
+    # The parts of formulas and tables have distances of their own, so long lines that go on count before them.
+    within = [step for upper, step in steps if len(upper.text) >= 30 and not is_ended(upper.text)]
+    found = sorted(within or [step for _, step in steps] or [size])
     # Text is double-spaced at most, so if all lines are further apart, each is a paragraph.
-    return size, min(steps[len(steps) // 10] if steps else size, 2.2 * size)
+    return size, min(found[len(found) // 4], 2.2 * size)
 
 
 def _same_size(one: float, other: float) -> bool:
     return abs(one - other) <= SAME_SIZE * max(one, other)
+
+
+def _is_in_another_font(upper: PlacedLine, lower: PlacedLine, pitch: float) -> bool:
+    """Whether a line goes on with the one above, though its letters are a little larger or smaller."""
+    is_next = abs(upper.y - lower.y - pitch) < (GAP - 1) * pitch
+    return is_next and not is_ended(upper.text) and abs(upper.size - lower.size) < upper.size / 4
 
 
 def _are_apart(upper: PlacedLine, lower: PlacedLine, body_size: float, pitch: float) -> bool:

@@ -27,6 +27,7 @@ _FIRST_WORDS = "A An The This That These Those It Its He She They We You In If W
 _ABBREVIATIONS, _NUMBERED, _OPENERS = (
     frozenset(each.split()) for each in (_NEVER_LAST, _BEFORE_A_NUMBER, _FIRST_WORDS)
 )
+_NO_INITIAL = re.compile(r"(?:\d [CFKLNV]|\b(?i:vitamin|type|class|group|figure|appendix|point|letter) [A-Z])$")
 
 # Ligatures, Hebrew's and Arabic's presentation forms, and the radicals that fonts give for Chinese characters.
 _GLYPHS = re.compile("[\ufb00-\ufdff\ufe70-\ufefc\u2f00-\u2fd5]+")
@@ -66,7 +67,7 @@ def _ends_sentence(text: str, start: int, stop: re.Match[str]) -> bool:
     if word.replace(".", "").isdigit():
         return stop.start() - start > len(word)  # or it numbers a heading
     if (len(word) == 1 and word.isupper()) or ("." in word and all(len(part) <= 2 for part in word.split("."))):
-        return following in _OPENERS
+        return following in _OPENERS or bool(_NO_INITIAL.search(text, max(start, stop.start() - 20), stop.start()))
     # Where sentences start with a capital, a stop between a short word and a small letter is an abbreviation's.
     return not (is_lower and (word == "etc" or (len(word) <= 4 and text[start].isupper())))
 

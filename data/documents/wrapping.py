@@ -146,10 +146,11 @@ def _has_several_sentences(line: TextLine) -> bool:
 def _is_wrapped(run: Run) -> bool:
     """Whether the run by itself shows that it was wrapped."""
     broken = [(line, following) for line, following in pairwise(run) if not is_ended(line.text)]
-    if not broken or len(broken) < 0.2 * len(run) or not (_is_closed(run[-1].text) or len(run) > 10):
+    is_whole = _is_closed(run[-1].text)
+    if not broken or len(broken) < 0.2 * len(run) or not (is_whole or len(run) > 3):
         return False
     inner = sum(map(_has_several_sentences, run))
-    if len(broken) > 8 * (inner + len(run) - len(broken) - (not _is_closed(run[-1].text))):
+    if len(broken) > 8 * (inner + len(run) - len(broken) - (not is_whole)):
         return False  # It has next to no sentence ends.
     width = _width(run)
     broken = [(line, below) for line, below in broken if line.width > width / 2 or _goes_on(line, below)]  # no heading
@@ -160,7 +161,7 @@ def _is_wrapped(run: Run) -> bool:
         and _share(_goes_on(*pair) for pair in broken) >= 0.5
     ):
         return full >= 0.5
-    if full < 0.8 or _share(line.text[0].isupper() for _, line in broken) > 0.6:
+    if full < 0.8 or not (is_whole or len(run) > 10) or _share(line.text[0].isupper() for _, line in broken) > 0.6:
         return False
     has_no_case = _first_letter(run[0]).lower() == _first_letter(run[0]).upper()
     return inner >= 0.1 * len(run) or (has_no_case and len(starts) == 1 and len(run) <= 10)
@@ -169,7 +170,7 @@ def _is_wrapped(run: Run) -> bool:
 def _prose_width(runs: list[Run], wrapped: list[bool]) -> float:
     """The width to which the window as a whole was wrapped, or 0."""
     proven = [run for run, is_wrapped in zip(runs, wrapped, strict=True) if is_wrapped]
-    if proven and sum(map(len, proven)) >= 0.3 * sum(map(len, runs)):
+    if proven and _characters(proven) >= 0.3 * _characters(runs):
         return median(map(_width, proven))
     # With no punctuation to go by, only the shape tells: every line is full but each paragraph's last.
     long = [run for run in runs if len(run) > 1]
@@ -178,6 +179,10 @@ def _prose_width(runs: list[Run], wrapped: list[bool]) -> float:
     width = _width([line for run in runs for line in run])
     full = _share(_is_full(*pair, width) for run in long for pair in pairwise(run))
     return width if full >= 0.95 and _share(run[-1].width < FULL * width for run in long) >= 0.6 else 0
+
+
+def _characters(runs: list[Run]) -> int:
+    return sum(len(line.text) for run in runs for line in run)
 
 
 def _has_a_paragraph_a_line(runs: list[Run]) -> bool:

@@ -49,6 +49,31 @@ def test_two_columns_a_heading_and_a_footnote(tmp_path):
     assert found == ["Nature.", *first, "Some sleep in barns.", "Magnets.", last]
 
 
+def test_a_raised_letter_another_font_or_a_formula_does_not_break_a_sentence(tmp_path):
+    page = [
+        column(["The floor of the barn where the owls live is", "about 20 m"]),
+        line("2", 692, x=132, size=7) + line("in all, as is written in the file", 688, x=142),
+        line("barn.txt.", 676, size=8.5),
+        column(
+            [
+                "Owls are rare. They hunt over an area that is",
+                "given by the product of its width",
+                "and of its length, which we write as",
+                "follows",
+                "",
+                "A = w l",
+            ],
+            640,
+        ),
+    ]
+    assert texts(write_pdf(tmp_path / "paper.pdf", ["".join(page)])) == [
+        "The floor of the barn where the owls live is about 20 m2 in all, as is written in the file barn.txt.",
+        "Owls are rare.",
+        "They hunt over an area that is given by the product of its width and of its length, which we write as follows.",
+        "A = w l.",
+    ]
+
+
 def test_lines_that_only_look_like_headers_or_prose_are_kept_as_they_are(tmp_path):
     facts = [[f"Owl {page} sleeps.", "", f"Fish {page} swims."] for page in (1, 2, 3)]
     path = write_pdf(tmp_path / "facts.pdf", [column(lines, y=750) for lines in facts])

@@ -129,7 +129,14 @@ def test_thai_is_split_at_the_spaces_between_long_clauses(tmp_path):
 @pytest.mark.parametrize(
     "sentences",
     [
-        ["See Fig. 3 and p. 12.", "J. R. Ott said no.", "Fish need vitamin D.", "The sun makes it."],
+        [
+            "See Fig. 3 and p. 12.",
+            "J. R. Ott said no.",
+            "Fish need vitamin D.",
+            "Water boils at 100 C.",
+            "So said Malcolm X.",
+            "It does.",
+        ],
         ['"Stop!" he said.', "“Why?”", "(Nobody knew.)", "2 owls left."],
         ["Oaks (Quercus spp. and others) grow, e.g. Holm oak.[3]", "Élan matters."],
         [
