@@ -38,17 +38,16 @@ class Sentence(NamedTuple):
 
 
 def corpus_path(name: str) -> Path:
-    """The file or folder for what the user typed: a path, or a name such as `openbookqa:book`.
-
-    It warns of a folder's other files here, since a corpus whose index is in the cache is not read again.
-    """
+    """The file or folder for what the user typed: a path, or a name such as `openbookqa:book`."""
     path = Path(os.path.expanduser(name))
-    if not (name and os.path.isdir(path)):
-        return corpus_file(name)
+    return path if name and os.path.isdir(path) else corpus_file(name)
+
+
+def warn_of_other_files(path: Path) -> None:
+    """Those in a folder that are no documents. It is apart from reading, which a cached index spares."""
     documents, others = list_documents(path)
     if documents and others:
         log.warning("%s: left out %s. The formats that are read are %s.", path, _listed(others, path), FORMATS)
-    return path
 
 
 def corpus_files(path: Path) -> list[Path]:

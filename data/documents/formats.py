@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mcreason.common.errors import UserError
-from mcreason.data.columns.rows import in_file
+from mcreason.data.columns.rows import BadRow
 from mcreason.data.documents.docx import docx_paragraphs, is_docx
 from mcreason.data.documents.markup import html_paragraphs, markdown_paragraphs
 from mcreason.data.documents.tables import record_texts, sheet_texts
@@ -35,8 +35,11 @@ def is_document(path: Path) -> bool:
 
 def read_paragraphs(path: Path) -> Iterator[Paragraph]:
     try:
-        with in_file(path):
-            yield from _paragraphs(path)
+        yield from _paragraphs(path)
+    except BadRow as error:
+        if isinstance(cause := error.__cause__, UnicodeError):  # whose remedy, `data.encoding`, is for questions
+            raise UserError(f"{path}, {cause}: this is not UTF-8 text. Save it as UTF-8.") from error
+        raise UserError(f"{path}, {error}") from error
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from error
 

@@ -13,7 +13,7 @@ from pydantic import Field
 from mcreason.common.cached_folders import cached_folder
 from mcreason.common.progress import progress
 from mcreason.common.question import whole_characters
-from mcreason.data.documents.corpus import PARSER_VERSION, corpus_digest, corpus_path, read_corpus
+from mcreason.data.documents.corpus import PARSER_VERSION, corpus_digest, corpus_path, read_corpus, warn_of_other_files
 from mcreason.modeling.evidence.retrieval.index import FORMAT_VERSION, build_index
 from mcreason.modeling.evidence.words import WORDS_VERSION
 
@@ -43,6 +43,7 @@ def index_corpus(name: str) -> Corpus:
     """Read, check and index a file, a folder or `NAME:SPLIT`, unless the cache has its index."""
     path, public = corpus_path(name), not os.path.exists(os.path.expanduser(name))
     digest = corpus_digest(path)
+    warn_of_other_files(path)
     own_name = "" if path.is_dir() else path.name  # answers cite it, and a file's digest does not cover it
     content = hashlib.sha256(json.dumps([digest, own_name]).encode()).hexdigest()
     index = f"v{FORMAT_VERSION}.{PARSER_VERSION}.{WORDS_VERSION}-{content}"

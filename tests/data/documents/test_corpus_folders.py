@@ -8,6 +8,7 @@ from mcreason.common.errors import UserError
 from mcreason.common.files import file_digest
 from mcreason.data.documents import corpus, folders
 from mcreason.data.documents.corpus import Sentence, corpus_digest, corpus_path, read_corpus
+from mcreason.modeling.evidence.retrieval.corpus import index_corpus
 
 
 @pytest.fixture
@@ -28,15 +29,20 @@ def test_a_folder_gives_its_documents_and_tells_of_the_rest(shelf, caplog):
     for name, target in ("birds/loop", shelf), ("up", shelf.parent), ("gone.txt", "nowhere"), ("self.txt", "self.txt"):
         (shelf / name).symlink_to(target)
     os.mkfifo(shelf / "pipe.txt")
-    assert list(read_corpus(corpus_path(str(shelf)))) == [
+    index_corpus(str(shelf))
+    warnings = caplog.messages
+    assert list(read_corpus(shelf)) == [
         Sentence("Owls sleep.", "birds/Owls.PDF", 2),
         Sentence("Cork floats.", "cork.md", None),
     ]
-    assert [message.partition("left out ")[2].partition(". The")[0] for message in caplog.messages] == [
+    assert [message.partition("left out ")[2].partition(". The")[0] for message in warnings] == [
         "birds/old.doc, gone.txt, owl.png, pipe.txt, self.txt",
         "questions.csv, with no column named `text`.",
         "empty.txt, with no text.",
     ]
+    (shelf / "new.epub").touch()
+    index_corpus(str(shelf))  # which the cache has
+    assert "new.epub" in caplog.messages[-1]
 
 
 def test_a_digest_goes_by_content_and_names_within_the_corpus(shelf, tmp_path):

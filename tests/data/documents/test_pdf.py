@@ -58,7 +58,7 @@ def test_a_raised_letter_another_font_or_a_formula_does_not_break_a_sentence(tmp
             [
                 "Owls are rare. They hunt over an area that is",
                 "given by the product of its width",
-                "and of its length, which we write as",
+                "and of its length, which we put as",
                 "follows",
                 "",
                 "A = w l",
@@ -69,7 +69,7 @@ def test_a_raised_letter_another_font_or_a_formula_does_not_break_a_sentence(tmp
     assert texts(write_pdf(tmp_path / "paper.pdf", ["".join(page)])) == [
         "The floor of the barn where the owls live is about 20 m2 in all, as is written in the file barn.txt.",
         "Owls are rare.",
-        "They hunt over an area that is given by the product of its width and of its length, which we write as follows.",
+        "They hunt over an area that is given by the product of its width and of its length, which we put as follows.",
         "A = w l.",
     ]
 

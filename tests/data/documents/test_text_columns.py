@@ -72,6 +72,7 @@ def test_a_long_cell_is_split_and_a_row_without_the_field_is_told_of(tmp_path, c
         ("a.jsonl", '{"text": "Fine."}\n{"text": {"en": 1}}\n', "a.jsonl, line 2: the text must be a string"),
         ("a.jsonl", '{"text": "Half \\ud83d"}\n', "a.jsonl, line 1: .*half of a character"),
         ("a.jsonl", '{"text": "Fine."}\n{"text": \n', "a.jsonl, line 2: this is not valid JSON"),
+        ("a.jsonl", '{"text": "Café."}'.encode("cp1252"), "a.jsonl, line 1: this is not UTF-8 text. Save it as UTF-8"),
         ("a.xlsx", "text\nFine.\n", "a.xlsx is damaged, or is no XLSX file"),
     ],
 )
