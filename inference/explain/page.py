@@ -15,6 +15,8 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from mcreason.data.outputs import Input, write_output
 from mcreason.inference.explain.explanation import UNSURE, Explanation, best
+from mcreason.inference.explain.highlights import heaviest_units, moved_to_top, strongest_pieces
+from mcreason.inference.ties import is_tie
 from mcreason.modeling.config import ModelConfig
 
 Only = Literal["all", "wrong", "unsure"]
@@ -56,10 +58,18 @@ class Page:
     @property
     def summary(self) -> str:
         """How many questions are shown, and why the others are not."""
-        shown, total = len(self.explanations), len(self.explanations) + sum(self.left_out)
-        causes = "answered rightly" if self._only == "wrong" else "not unsure", "without a label", "past the limit"
-        left = ", ".join(f"{count:,} {cause}" for count, cause in zip(self.left_out, causes, strict=True) if count)
-        which = "" if self._only == "all" else f", only those with {self._only} answers"
+        return self._summary("all")
+
+    def _summary(self, chosen: Only) -> str:
+        """The summary while the reader has chosen this of the page's own filters."""
+        shown = sum(chosen == "all" or getattr(each, chosen) for each in self.explanations)
+        total = len(self.explanations) + sum(self.left_out)
+        counts = len(self.explanations) - shown, *self.left_out
+        filtered = "answered rightly" if self._only == "wrong" else "not unsure"
+        causes = "hidden by the filter", filtered, "without a label", "past the limit"
+        left = ", ".join(f"{count:,} {cause}" for count, cause in zip(counts, causes, strict=True) if count)
+        filters = " and ".join(name for name in ("wrong", "unsure") if name in (self._only, chosen))
+        which = filters and f", only those with {filters} answers"
         showing = f"Showing {shown:,} of {total:,} question{'s' * (total != 1)}{which}."
         return f"{showing} Left out: {left}." if left else showing
 
@@ -72,6 +82,7 @@ class Page:
             .get_template("page.html")
             .render(
                 page=self,
+                summary=self._summary,
                 model=self._model,
                 style=style,
                 style_digest=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
@@ -117,8 +128,12 @@ def _templates() -> Environment:
     templates.filters |= {
         "letter": _letter,
         "best": best,
+        "heaviest_units": heaviest_units,
+        "moved_to_top": moved_to_top,
+        "strongest_pieces": strongest_pieces,
         "percent": lambda share, digits=0: f"{share:.{digits}%}",
         "points": lambda change, digits=1: f"{100 * change:+z.{digits}f}".replace("-", "−"),
     }
+    templates.tests["tie"] = is_tie
     templates.globals["UNSURE"] = UNSURE
     return templates

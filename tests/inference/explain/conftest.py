@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +11,8 @@ from mcreason.modeling.backbones.backbone import Backbone
 from mcreason.modeling.config import ModelConfig
 from mcreason.modeling.evidence.relevance import Sentences
 from mcreason.modeling.reader import Reader
+
+FAULTS = Path(__file__).with_name("faults.js").read_text()
 
 
 @pytest.fixture
@@ -55,3 +58,41 @@ def browser():
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         flags = ["--disable-background-networking", "--disable-component-update"]
         yield playwright.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture(scope="module")
+def shared_tab(browser):
+    """One for all tests of a file, since a new tab costs more than most of them."""
+    tab = browser.new_page(offline=True, has_touch=True)
+    tab.add_init_script(f"window.faults = {FAULTS}")
+    return tab
+
+
+@pytest.fixture
+def visit(shared_tab, tmp_path):
+    """Opens a page offline. No page may make a request, log an error or break its own policy.
+
+    In the tab, `faults.layout()` and `faults.contrast()` are those of faults.js.
+    """
+    tab, opened, events = shared_tab, [], []
+    listeners = {
+        "request": lambda request: request.url in opened or events.append(request.url),
+        "console": lambda message: events.append(message.text),
+    }
+
+    def open_page(html):
+        path = tmp_path / f"page-{len(opened)}.html"
+        path.write_text(html, encoding="utf-8")
+        opened.append(path.as_uri())
+        tab.goto(path.as_uri())
+        return tab
+
+    tab.goto("about:blank")
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    tab.emulate_media(media="screen", color_scheme="light", forced_colors="none")
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield open_page
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert events == []

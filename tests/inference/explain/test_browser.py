@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -23,36 +24,31 @@ MANY = Question("many", "", "Which?", ("x" * 150, *map(str, range(63))), 63, ("I
 PLAIN = replace(next(logic.generate("dev")), evidence=("The barn is wet.", "So it is."))
 
 
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a page offline. No page may make a request, log an error or break its own policy."""
-    context, events = browser.new_context(offline=True, has_touch=True), []
-
-    def open_page(html):
-        path = tmp_path / f"page-{len(context.pages)}.html"
-        path.write_text(html, encoding="utf-8")
-        tab = context.new_page()
-        tab.on("request", lambda request: request.url == path.as_uri() or events.append(request.url))
-        tab.on("console", lambda message: events.append(message.text))
-        tab.goto(path.as_uri())
-        return tab
-
-    yield open_page
-    context.close()
-    assert events == []
-
-
 def texts(tab, selector):
     return tab.locator(selector).all_text_contents()
 
 
+def words(tab, selector):
+    """What is seen of each, with single spaces."""
+    return [" ".join(text.split()) for text in tab.locator(selector).all_inner_texts()]
+
+
 def assert_fits(tab):
-    """Nothing is wider than the window or its card, however narrow that is."""
-    for width in 360, 1280:
+    for width in 320, 1280:
         tab.set_viewport_size({"width": width, "height": 800})
-        assert tab.evaluate(
-            "[...document.querySelectorAll('html, article')].every(e => e.scrollWidth <= e.clientWidth)"
-        )
+        assert tab.evaluate("faults.layout()") == []
+
+
+@pytest.fixture
+def mixed(untrained):
+    """A page on six of eight questions: right, wrong at 60%, unlabelled, wrong at 90%, right at 50%, wrong at 80%."""
+    questions = [
+        replace(PLAIN, id=str(number), label=label) for number, label in enumerate([0, 1, None, 1, 0, 2, 0, 0], 1)
+    ]
+    page = explain(untrained(evidence=()), questions, limit=6)
+    for place, top in enumerate([0.99, 0.6, 0.95, 0.9, 0.5, 0.8]):
+        page.explanations[place] = replace(page.explanations[place], probabilities=[top, *[(1 - top) / 3] * 3])
+    return page
 
 
 @pytest.mark.parametrize("name", ["job", "cegi_job"])
@@ -145,11 +141,31 @@ def test_evidence_shows_its_own_numbers(untrained, visit):
     evidence = [replace(first, without=[0.1, 0.2, 0.6, 0.1]), replace(second, without=[0.05, 0.75, 0.1, 0.1])]
     page.explanations[0] = replace(found, probabilities=[0.2, 0.5, 0.2, 0.1], evidence=evidence)
     tab = visit(page.html)
-    assert [" ".join(text.split()) for text in texts(tab, ".change")[:2]] == [
-        "Without it the answer becomes C B 50.0% → 20.0% (−30.0 points)",
-        "Without it the answer stays B B 50.0% → 75.0% (+25.0 points)",
+    assert words(tab, ".change")[:2] == [
+        "Without it, the answer changes from B to C B 50.0% → 20.0% (−30.0 points) C 20.0% → 60.0% (+40.0 points)",
+        "Without it, the answer stays B B 50.0% → 75.0% (+25.0 points)",
     ]
+    assert words(tab, ".tags") == ["given ★ strongest, for B", "given"]
     assert texts(tab, ".none .without span") == [f"{share:.1%}" for share in found.without_evidence]
+
+
+def test_ties_and_evidence_against_the_answer(untrained, visit):
+    page = explain(untrained("plain"), [PLAIN])
+    found = page.explanations[0]
+    rows = [0.4, 0.4, 0.1, 0.1], [0.1, 0.7, 0.1, 0.1]
+    evidence = [replace(piece, without=row) for piece, row in zip(found.evidence, rows, strict=True)]
+    found = replace(found, question=replace(PLAIN, label=None), evidence=evidence)
+    page.explanations[:] = [
+        replace(found, number=n, probabilities=row) for n, row in enumerate([[0.2, 0.5, 0.2, 0.1], rows[0]], 1)
+    ]
+    tab = visit(page.html)
+    assert words(tab, ".piece:not(.none) .change") == [
+        "Without it, the answer changes from B to a tie B 50.0% → 40.0% (−10.0 points) A 20.0% → 40.0% (+20.0 points)",
+        "Without it, the answer stays B B 50.0% → 70.0% (+20.0 points)",
+        "Without it, the answer stays a tie A 40.0% → 40.0% (+0.0 points) B 40.0% → 40.0% (+0.0 points)",
+        "Without it, the answer changes from a tie to B A 40.0% → 10.0% (−30.0 points) B 40.0% → 70.0% (+30.0 points)",
+    ]
+    assert words(tab, ".strongest .tags") == ["given ★ strongest, against B", "given ★ strongest, for A"]
 
 
 @pytest.mark.parametrize("position", ["last", "first"])
@@ -160,6 +176,9 @@ def test_each_piece_shows_its_source_and_its_option(informed, visit, position):
     pieces = tab.locator(".evidence .piece:not(.none)").all()
     assert [texts(piece, ".source, .owner") for piece in pieces] == [["textual"], ["factual"], ["factual"], *own]
     assert texts(tab, ".piece .text") == list(found.question.all_evidence)
+    textual, factual, retrieved = words(tab, ".legend > span:visible")[:3]
+    assert textual.startswith("textual is a sentence that a language model wrote") and retrieved.startswith("retrieved")
+    assert factual.startswith("factual is a fact") and "knowledge graph" in factual
     assert [texts(piece, ".without span") for piece in pieces] == [
         [f"{share:.1%}" for share in piece.without] for piece in found.evidence
     ]
@@ -234,9 +253,12 @@ def test_each_pool_has_its_own_labelled_column_with_the_even_share(informed, vis
         units = [unit for unit in found.options[found.prediction].units if unit.pool == pool]
         cells = tab.locator(f".pool-{pool} .share:visible")
         assert cells.all_text_contents() == [f"{unit.pooled:.0%} / {unit.even:.0%}" for unit in units] != []
+        assert texts(tab, f".pool-{pool}:has-text('★ heaviest'):visible .text") == [
+            max(units, key=lambda unit: unit.pooled).text
+        ]
         columns.append(tab.locator(f".titles :text-is('{title}'):visible").bounding_box()["x"])
         assert [cell.bounding_box()["x"] for cell in cells.all()] == pytest.approx([columns[-1]] * len(units), abs=1)
-    assert columns[1] - columns[0] > 50 and "Pooled / even share" in tab.inner_text(".titles:visible")
+    assert columns[1] - columns[0] > 50 and "Pooled weight / even share" in tab.inner_text(".titles:visible")
 
 
 @pytest.mark.parametrize("spread", [1, 20])
@@ -251,13 +273,34 @@ def test_routing_cells_show_their_values_and_use_the_range_of_colours(informed, 
     gap = max(abs(value - 25) for value in wanted)
     assert (gap < 1) == (spread == 1)  # cells were blank where routing is nearly even
     shown = tab.locator(".coupling:visible").all_inner_texts()
-    assert list(map(float, shown)) == pytest.approx(wanted, abs=0.051 if gap >= 1 else 0.0051)
+    assert [float(text.removesuffix("%")) for text in shown] == pytest.approx(wanted, abs=0.051 if gap >= 1 else 0.0051)
     assert float(tab.inner_text(".gap")) == pytest.approx(gap, abs=0.051)
     colours = tab.eval_on_selector_all(".coupling", "all => all.map(e => getComputedStyle(e).backgroundColor)")
     assert len(set(colours)) >= 5 and tab.locator(".grade-4").count() > 0
     assert tab.eval_on_selector_all(".coupling", "all => all.map(e => e.matches('.more'))") == [v > 25 for v in wanted]
     assert texts(tab, ".length span") == [f"{each.length:.3f}" for each in capsules]
     assert "The longest capsule is the answer" in tab.inner_text(".routing")
+
+
+def test_routing_has_a_heading_for_every_row_and_column(untrained, visit):
+    page = explain(untrained("cegi", cegi=CEGIConfig(slots=6)), [PLAIN])
+    first, second = visit(page.html).get_by_role("table", name="Share of the passage").all()
+    assert words(first, "thead th") == ["Option", "Phrases", "Part 1 start", "Part 2", "Part 3", "Part 4"]
+    assert words(second, "thead th") == ["Option", "Phrases", "Part 5", "Part 6 end"]
+    assert words(second, "tbody th") == [text for letter in "ABCD" for text in (letter, "2 tokens", "4 tokens")]
+    couplings = page.explanations[0].options[3].capsule.couplings["passage"]
+    shown = [float(text[:-1]) / 100 for text in texts(second, "tbody:last-child td")]
+    assert shown == pytest.approx([couplings[column] for column in (8, 10, 9, 11)], abs=6e-5)
+
+
+def test_a_screen_reader_is_told_what_the_graphs_show(untrained, visit):
+    page = explain(untrained(), [Question("q", "It is wet because it rains, so it is dark. It is.", "", ("A", "B"))])
+    tab, found = visit(page.html), page.explanations[0]
+    [shares] = found.options[found.prediction].units[1].attention["connective"]
+    said = f"unit 2 keeps {shares.own:.0%}, gives {shares.previous:.0%} to 1, gives {shares.next:.0%} to 3"
+    assert tab.get_by_role("img", name=f"Connective graph: {said}", exact=True).count() == 1
+    tab = visit(explain(untrained(dagatn=DaGATNConfig(graph="convolution")), [found.question]).html)
+    assert tab.get_by_role("img", name="Connective graph: unit 2 joins 1 and 3", exact=True).count() == 1
 
 
 def test_a_gated_head_is_shown_beside_the_entailment_logit(informed, visit):
@@ -287,6 +330,62 @@ def test_filters_and_dark_mode(untrained, visit):
     assert brightness("color") < 60 and brightness("backgroundColor") > 200
     tab.emulate_media(color_scheme="dark")
     assert brightness("color") > 200 and brightness("backgroundColor") < 60
+
+
+@pytest.mark.parametrize("media", ["screen", "print"])
+def test_the_count_is_of_what_is_shown(mixed, visit, media):
+    tab = visit(mixed.html)
+    for name, count, rest in (
+        ("wrong", 3, ", only those with wrong answers. Left out: 3 hidden by the filter,"),
+        ("unsure", 2, ", only those with unsure answers. Left out: 4 hidden by the filter,"),
+        ("all", 6, ". Left out:"),
+    ):
+        tab.emulate_media(media="screen")
+        tab.click(f"#only-{name}")
+        tab.emulate_media(media=media)
+        assert words(tab, "#summary") == [f"Showing {count} of 8 questions{rest} 2 past the limit."]
+        assert tab.locator("article:visible").count() == count and tab.locator(".empty:visible").count() == 0
+
+
+@pytest.mark.parametrize(
+    "labels, said",
+    [
+        ([0, 0], "No answer on this page is wrong."),
+        ([0, None], "No answer on this page is known to be wrong."),
+        ([None, None], "No right answers are given, so none can be called wrong."),
+    ],
+)
+def test_an_empty_filter_says_why(untrained, visit, labels, said):
+    page = explain(untrained("plain"), [replace(PLAIN, label=label) for label in labels])
+    page.explanations[:] = [replace(each, probabilities=[0.85, 0.05, 0.05, 0.05]) for each in page.explanations]
+    tab = visit(page.html)
+    for name, wanted in ("wrong", said), ("unsure", "No answer on this page is unsure."):
+        tab.click(f"#only-{name}")
+        assert words(tab, "main > :visible")[1:] == [wanted] and "Showing 0 of 2" in tab.inner_text("#summary")
+
+
+def test_mistakes_sort_alike_for_the_eye_the_keyboard_and_a_screen_reader(mixed, visit):
+    tab = visit(mixed.html)
+    for name, wanted in (
+        ("order-sorted", "462135"),
+        ("only-wrong", "462"),
+        ("order-file", "246"),
+        ("only-all", "123456"),
+    ):
+        tab.click(f"#{name}")
+        seen = sorted(tab.locator(".id:visible").all(), key=lambda each: each.bounding_box()["y"])
+        tab.focus("nav :checked")
+        reached = []
+        for _ in wanted:
+            tab.keyboard.press("Tab")
+            reached += texts(tab, "article:has(:focus) .id")
+        heard = re.findall(r'heading "Question (\d)', tab.locator("main").aria_snapshot())
+        assert [each.inner_text() for each in seen] == reached == heard == list(wanted)
+    tab.click("#order-sorted")
+    tab.get_by_role("radiogroup", name="Question 4: graphs").get_by_role("radio", name="C").check()
+    assert " ".join(texts(tab, "#sorted-q4 .of-option:visible .text")) + "." == PLAIN.options[2]
+    ids = tab.eval_on_selector_all("[id]", "all => all.map(each => each.id)")
+    assert len(ids) == len(set(ids)) and tab.locator("article").count() == 6 + 3
 
 
 def test_the_policy_stops_a_script_that_got_in(untrained, browser):

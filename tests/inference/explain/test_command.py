@@ -18,7 +18,7 @@ def test_it_writes_a_page_and_says_what_is_left_out(untrained, tmp_path, monkeyp
     summary = f"Showing {LIMIT} of 200 questions. Left out: {200 - LIMIT} past the limit."
     assert summary in caplog.text and summary in (tmp_path / "explain.html").read_text()
     assert command("explain", folder, "logic:test", "--only=wrong", "--limit=2", "--output=a/b.html") == "a/b.html\n"
-    assert (tmp_path / "a/b.html").read_text().count("Wrong: answered") == 2
+    assert (tmp_path / "a/b.html").read_text().count('<article id="q') == 2
     with pytest.raises(SystemExit):
         command("explain", "--help")
     assert f"{LIMIT} by default" in " ".join(capsys.readouterr().out.split())
