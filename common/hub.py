@@ -2,6 +2,9 @@
 
 import os
 
+ADAPTER_CONFIG = "adapter_config.json"
+"""The file that marks a PEFT adapter."""
+
 
 def split_revision(name: str) -> tuple[str, str | None]:
     """Return (repository, revision) for `NAME@REVISION`. A folder's name is left whole."""

@@ -51,11 +51,20 @@ def _no_room(what: str, device: torch.device) -> OutOfMemory:
     return OutOfMemory(f"there is not enough memory on {device} for {what}. {remedy}.")
 
 
+def width_of(architecture: Any) -> int:
+    """Return the hidden size, or a usual one for a model that has no single one."""
+    return getattr(architecture, "hidden_size", None) or 1024
+
+
 def bytes_per_token(architecture: Any, length: int) -> int:
     """Return a bound on a token's memory in fp32: one layer's activations and attention scores, with no backward."""
-    hidden = architecture.hidden_size
-    feed_forward = getattr(architecture, "intermediate_size", None) or 4 * hidden
-    heads = getattr(architecture, "num_attention_heads", 1)
+
+    def largest(name: str, default: int) -> int:  # some models have a size for each layer
+        size = getattr(architecture, name, None) or default
+        return int(max(size) if isinstance(size, list | tuple) else size)
+
+    hidden = width_of(architecture)
+    feed_forward, heads = largest("intermediate_size", 4 * hidden), largest("num_attention_heads", 1)
     return int(4 * (24 * hidden + 3 * feed_forward + 4 * heads * length))
 
 

@@ -3,12 +3,14 @@
 import json
 import re
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from mcreason.common.checksums import CHECKSUMS
 from mcreason.common.errors import DamagedFile, UserError
 from mcreason.common.files import read_json
-from mcreason.common.hub import gated_message
+from mcreason.common.hub import ADAPTER_CONFIG, gated_message
+from mcreason.inference.peft_adapter import Adapter, read_adapter
+from mcreason.modeling.backbones.labels import entailment_label
 from mcreason.modeling.config import MANIFEST
 
 CONFIG, STATE = "config.json", "state.json"
@@ -21,6 +23,8 @@ DEV_PREDICTIONS, FOLD_PREDICTIONS = "dev_predictions.jsonl", "fold_predictions.j
 STEPS = f"{CHECKPOINTS}/step-*"
 
 _HUB_NAME = re.compile(r"(?P<repository>((?P<owner>\w[\w.-]*)/)?\w[\w.-]*)(@(?P<revision>\S+))?")
+_OTHER_TASK = re.compile(r"For(?!ConditionalGeneration|\w*LM$)[A-Z]|ForMaskedLM")
+"""In the name of a class whose head is not for writing text."""
 
 Kind = Literal["saved", "nli", "causal"]
 
@@ -45,7 +49,7 @@ def find_model(name: str | Path) -> Path:
 
 
 def locate(name: str | Path) -> Located:
-    """The same, or else a checkpoint, an NLI classifier or a causal language model."""
+    """The same, or else a checkpoint, an NLI classifier or a causal language model, or a PEFT adapter on one."""
     path = Path(name).expanduser()
     if folder := saved_in(path):
         return Located("saved", str(folder))
@@ -53,16 +57,21 @@ def locate(name: str | Path) -> Located:
         if not (path.resolve().parent.parent / RUN_RECORD).is_file():
             raise UserError(f"{name} is a checkpoint, which answers only from within its run's `checkpoints` folder")
         return Located("saved", str(path))
+    if adapter := read_adapter(path):
+        return Located(_adapter_kind(name, adapter), str(path))
     if path.exists():
         # With checksums it is one of ours that has lost its manifest, and must not answer as its bare backbone.
         if not (path / CONFIG).is_file() or (path / CHECKSUMS).exists():
             raise UserError(f"{name} is not a saved model: {_lacks_manifest(path)}")
-        return Located(_kind(name, path / CONFIG), str(path))
+        return Located(_kind(name, read_json(path / CONFIG)), str(path))
     if not (match := _hub_name(name)):
         raise UserError(f"there is no model at {name}")
-    if _has_manifest(match):
+    if _hub_has(match, MANIFEST):
         return Located("saved", str(_snapshot(match)))
-    kind = _kind(name, _hub_file(match, CONFIG))
+    if _is_hub_adapter(match):
+        folder = _pretrained_snapshot(match, "adapter_model", "adapter_model")
+        return Located(_adapter_kind(name, Adapter(folder, read_json(folder / ADAPTER_CONFIG))), str(folder))
+    kind = _kind(name, read_json(_hub_file(match, CONFIG)))
     return Located(kind, str(_pretrained_snapshot(match)) if match["revision"] else match["repository"])
 
 
@@ -71,6 +80,8 @@ def is_checkpoint(path: Path) -> bool:
 
 
 def _lacks_manifest(path: Path) -> str:
+    if (path / ADAPTER_CONFIG).is_file():
+        return "it is a PEFT adapter, which can only answer"
     if checkpoints := sorted(path.glob(STEPS)):
         return f"{path / MODEL / MANIFEST} is missing. Its last checkpoint can answer: {checkpoints[-1]}"
     if (path / MODEL).is_dir():
@@ -107,17 +118,65 @@ def _best_trial(search: Path) -> Path:
     return folder
 
 
-def _kind(name: str | Path, config: Path) -> Kind:
-    content = read_json(config)
-    classes = list(map(str, content.get("architectures") or []))
+def _kind(name: str | Path, config: dict[str, Any]) -> Kind:
+    """Where the config leaves it open whether this is a causal language model, transformers decides as it loads."""
+    classes = list(map(str, config.get("architectures") or []))
     if any(each.endswith(("ForCausalLM", "LMHeadModel")) for each in classes):
         return "causal"
-    if any(str(label).lower().startswith("entail") for label in content.get("label2id") or {}):
+    if _has_entailment(name, config):
         return "nli"
-    raise UserError(
+    is_encoder = config.get("is_encoder_decoder") or ("type_vocab_size" in config and not config.get("is_decoder"))
+    if is_encoder or any(_OTHER_TASK.search(each) for each in classes):
+        raise cannot_answer(name)
+    return "causal"
+
+
+def _has_entailment(name: str | Path, config: dict[str, Any]) -> bool:
+    try:
+        return entailment_label(config) is not None
+    except (AttributeError, TypeError, ValueError) as error:
+        raise DamagedFile(f"the labels in the {CONFIG} of {name} are damaged: {error}") from error
+
+
+def cannot_answer(name: str | Path) -> UserError:
+    return UserError(
         f"{name} cannot answer as it is. It has no {MANIFEST}, and its {CONFIG} describes neither a causal language "
         f"model nor a classifier with an entailment label. To train it: mcreason train finetune model.backbone={name}"
     )
+
+
+def _adapter_kind(name: str | Path, adapter: Adapter) -> Kind:
+    task = adapter.settings.get("task_type")
+    if task not in ("CAUSAL_LM", "SEQ_CLS", None):
+        raise UserError(f"{name} is an adapter for {task}, and only one for CAUSAL_LM or SEQ_CLS can answer")
+    try:
+        base = _base_config(adapter.base)
+    except UserError as error:
+        cause = str(error).rstrip(".")
+        raise UserError(
+            f"the adapter {name} needs its base model, but {cause}. To name another, set base_model_name_or_path in "
+            f"{adapter.folder / ADAPTER_CONFIG}."
+        ) from error
+    if task == "CAUSAL_LM":
+        return "causal"
+    if _has_entailment(name, adapter.own_config):
+        return "nli"
+    if not task and "ForSequenceClassification" not in str(adapter.settings.get("auto_mapping")):
+        return _kind(adapter.base, base)
+    if _has_entailment(adapter.base, base):
+        return "nli"
+    raise UserError(
+        f"the adapter {name} is a classifier, but no label of its base model {adapter.base} is called entailment. "
+        f"If it has labels of its own, put a {CONFIG} with their id2label beside it."
+    )
+
+
+def _base_config(base: str) -> dict[str, Any]:
+    if Path(base).is_dir():
+        return read_json(Path(base, CONFIG))
+    if not (match := _hub_name(base)):
+        raise UserError(f"there is no model at {base}")
+    return read_json(_hub_file(match, CONFIG))
 
 
 def _hub_name(name: str | Path) -> re.Match[str] | None:
@@ -134,11 +193,19 @@ def _hub_file(match: re.Match[str], file: str) -> Path:
         raise _not_on_hub(match, file, error) from error
 
 
-def _has_manifest(match: re.Match[str]) -> bool:
+def _is_hub_adapter(match: re.Match[str]) -> bool:
+    """A repository whose whole weights are in the cache is none, which saves it a request."""
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = try_to_load_from_cache(match["repository"], "model.safetensors", revision=match["revision"])
+    return not isinstance(cached, str) and _hub_has(match, ADAPTER_CONFIG)
+
+
+def _hub_has(match: re.Match[str], file: str) -> bool:
     from huggingface_hub.errors import EntryNotFoundError
 
     try:
-        _hub_file(match, MANIFEST)
+        _hub_file(match, file)
     except UserError as error:
         if isinstance(error.__cause__, EntryNotFoundError):  # offline, that is also one which is not in the cache
             return False
@@ -157,10 +224,10 @@ def _snapshot(match: re.Match[str], patterns: list[str] | None = None) -> Path:
         raise _not_on_hub(match, "files", error) from error
 
 
-def _pretrained_snapshot(match: re.Match[str]) -> Path:
+def _pretrained_snapshot(match: re.Match[str], safe: str = "model", pickled: str = "pytorch_model") -> Path:
     """Only what transformers reads: a repository often has its weights in several formats."""
-    folder = _snapshot(match, ["*.json", "*.txt", "*.model", "*.jinja", "model*.safetensors"])
-    return folder if any(folder.glob("model*.safetensors")) else _snapshot(match, ["pytorch_model*.bin"])
+    folder = _snapshot(match, ["*.json", "*.txt", "*.model", "*.jinja", f"{safe}*.safetensors"])
+    return folder if any(folder.glob(f"{safe}*.safetensors")) else _snapshot(match, [f"{pickled}*.bin"])
 
 
 def _not_on_hub(match: re.Match[str], file: str, error: Exception) -> UserError:

@@ -1,25 +1,25 @@
 """A causal language model's log-likelihoods of continuations. R rows of L tokens make a batch, with T targets."""
 
-import inspect
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from torch.overrides import TorchFunctionMode
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoModelForMultimodalLM
+from transformers.models.auto import modeling_auto
 
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 from mcreason.inference import batching
+from mcreason.inference.locate import cannot_answer
+from mcreason.inference.peft_adapter import base_of
 from mcreason.inference.prefix_tree import PrefixTree, Request, build_trees
+from mcreason.inference.transformers_model import TransformersModel
 from mcreason.modeling.backbones.family import mask_bias
-from mcreason.modeling.backbones.pretrained import load_model
-from mcreason.modeling.kernels.linear import linear, onednn_is_faster
+from mcreason.modeling.backbones.pretrained import load_config
 
 MAX_LENGTH = 8192
 """Tokens in a prompt with its option, if the model takes that many. A mask's memory grows with the square."""
@@ -29,32 +29,42 @@ LOGITS_AT_ONCE = 2**23 - 2**16
 
 SHARE_PREFIXES = (
     *("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "gemma", "gemma2", "gemma3_text"),
-    *("phi3", "olmo2", "smollm3", "gpt2", "gpt_neox"),
+    *("gemma3", "phi3", "olmo2", "smollm3", "gpt2", "gpt_neox"),
 )
-"""The model types known to go by the given positions and mask alone. ALiBi and recurrent layers do not."""
+"""The model types known to go by the given positions and mask alone. ALiBi and recurrent layers do not.
+
+Any other type takes the plain path: its own forward pass, once for each option.
+"""
+
+_AUTO_CLASSES = (
+    (AutoModelForCausalLM, modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES),
+    (AutoModelForImageTextToText, modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES),
+    (AutoModelForMultimodalLM, modeling_auto.MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES),
+)
 
 
-class _FastestLinear(TorchFunctionMode):
-    """For this thread, a stock model's linear layers go through `kernels.linear`."""
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return linear(*args) if function is F.linear and not kwargs else function(*args, **(kwargs or {}))
-
-
-class LanguageModel:
+class LanguageModel(TransformersModel):
     def __init__(self, name: str, group: Group, precision: str = "auto") -> None:
-        self.group, self.dtype = group, batching.answering_dtype(precision, group.device)
-        with batching.fitting(f"the weights of {name}", group.device):
-            model, report = load_model(AutoModelForCausalLM, name, dtype=self.dtype)
-            if missing := sorted(report["missing_keys"]):
-                raise UserError(f"{name} is no whole language model: it lacks the weight {missing[0]}")
-            self.model = model.to(group.device).eval()
-        self.config = config = model.config.get_text_config()
-        self.max_length = _max_length(config)
+        config = load_config(base_of(name))
+        auto_class = next((each for each, types in _AUTO_CLASSES if config.model_type in types), None)
+        if auto_class is None or config.is_encoder_decoder:
+            raise cannot_answer(name)
+        super().__init__(auto_class, name, config, group, precision)
+        self._check_causal()
+        self.max_length = _max_length(self.config) - self.virtual_tokens
         self.max_shared_length = 0
         """Longer requests are computed one by one, since a tree's mask would replace the model's sliding window."""
-        if model.config.model_type in SHARE_PREFIXES:
-            self.max_shared_length = getattr(config, "sliding_window", None) or self.max_length
+        if self.model.config.model_type in SHARE_PREFIXES and not self.reads_alone:
+            self.max_shared_length = getattr(self.config, "sliding_window", None) or self.max_length
+
+    def _check_causal(self) -> None:
+        """A model whose tokens see those after them would read each option's tokens as it predicts them."""
+        tokens = torch.tensor([[3, 4, 5, 6], [3, 4, 7, 8]], device=self.group.device)
+        with self.trial():
+            first, second = self.logits(input_ids=tokens)[:, -4:-2].float()
+        tolerance = 1e-4 if self.dtype == torch.float32 else 0.1
+        if (first - second).abs().max() > tolerance * first.abs().max():
+            raise UserError(f"{self.name} is no causal language model: its tokens see those that follow them")
 
     def log_likelihoods(self, requests: Sequence[Request]) -> list[float]:
         """For each request, the sum over its continuation's tokens."""
@@ -64,14 +74,15 @@ class LanguageModel:
         token_bytes = batching.bytes_per_token(self.config, max(longest, MAX_NODES // 4))
         budget = batching.token_budget(self.group, token_bytes)
         shared = {index: each for index, each in enumerate(requests) if len(each.tokens) <= self.max_shared_length}
-        trees = build_trees(shared, min(budget, MAX_NODES), break_even=6 * self.config.hidden_size)
+        trees = build_trees(shared, min(budget, MAX_NODES), break_even=6 * batching.width_of(self.config))
         found = self._run(trees, budget, self._score_trees)
         if rest := [index for index in range(len(requests)) if index not in shared]:
             chains = [PrefixTree() for _ in rest]
             for chain, index in zip(chains, rest, strict=True):
                 chain.add(index, requests[index])
             with_logits = token_bytes + 8 * self.config.vocab_size
-            found |= self._run(chains, budget * token_bytes // with_logits, self._score_chains)
+            budget = 1 if self.reads_alone else budget * token_bytes // with_logits
+            found |= self._run(chains, budget, self._score_chains)
         if not all(map(math.isfinite, found.values())):
             raise batching.not_finite(self.dtype)
         return [found[index] for index in range(len(requests))]
@@ -79,10 +90,9 @@ class LanguageModel:
     def _run(
         self, trees: list[PrefixTree], budget: int, score: Callable[[list[PrefixTree]], Tensor]
     ) -> dict[int, float]:
-        @torch.no_grad()
         def work(batch: list[int]) -> list[dict[int, float]]:
             chosen = [trees[index] for index in batch]
-            with _FastestLinear() if onednn_is_faster() else nullcontext():
+            with self.running():
                 terms = iter(score(chosen).tolist())
             sums: list[dict[int, float]] = [{} for _ in chosen]
             for tree, totals in zip(chosen, sums, strict=True):
@@ -112,16 +122,16 @@ class LanguageModel:
 
     def _logits(self, hidden: Tensor) -> Tensor:
         logits = self.model.get_output_embeddings()(hidden)
-        cap = getattr(self.config, "final_logit_softcapping", None)
+        cap = getattr(self.model.config, "final_logit_softcapping", None)
         return cap * torch.tanh(logits / cap) if cap else logits
 
     def _score_chains(self, chains: list[PrefixTree]) -> Tensor:
         """`_score_trees` for trees of one request, by the model's own forward pass. Right padding needs no mask."""
-        tokens = self._padded([chain.tokens for chain in chains])
-        options: dict[str, Any] = {"use_cache": False}
-        if "logits_to_keep" in inspect.signature(self.model.forward).parameters:
+        tokens = self._padded([[*chain.tokens, chain.targets[-1].token] for chain in chains])
+        options = {}
+        if "logits_to_keep" in self.parameters:
             options["logits_to_keep"] = tokens.shape[1] - min(chain.targets[0].node for chain in chains)
-        logits = self.model(input_ids=tokens, **options).logits
+        logits = self.logits(input_ids=tokens, **options)
         return self._score_targets(chains, logits, tokens.shape[1] - logits.shape[1], lambda rows: rows)
 
     def _score_targets(

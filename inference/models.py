@@ -98,7 +98,7 @@ class FoundModel:
 
     def _load(self, group: "Group", retrieved: "EvidenceSource | None") -> "BaseAnswerer":
         from mcreason.inference.answering import Answerer
-        from mcreason.inference.untrained import EntailmentAnswerer, LikelihoodAnswerer
+        from mcreason.inference.untrained import LikelihoodAnswerer, open_classifier
 
         options = self.options
         if self.kind == "saved":
@@ -106,7 +106,7 @@ class FoundModel:
             return Answerer(folder, group, precision=options.precision, head=options.head, retrieved=retrieved)
         log.info("%s answers with no training, by %s", self.name, self.scoring)
         if self.kind == "nli":
-            return EntailmentAnswerer(self.location, group, options.precision)
+            return open_classifier(self.location, group, options.precision)
         return LikelihoodAnswerer(self.location, group, options.precision, self.prompting)
 
     def require_trained(self) -> None:

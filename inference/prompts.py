@@ -1,6 +1,5 @@
 """From a question to a language model's prompt and its options' continuations, as text and as tokens."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -10,7 +9,9 @@ from typing import Any, NamedTuple
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.twins import Fingerprint
+from mcreason.inference.chat_template import ChatTemplate
 from mcreason.inference.prefix_tree import Request
+from mcreason.inference.text_codec import MAX_TOKEN_CHARACTERS, TextCodec
 from mcreason.modeling.inputs.cutting import option_limit
 
 SCORINGS = {
@@ -23,8 +24,6 @@ BY_ENTAILMENT = "each option's entailment logit"
 SHOTS = 5
 SPARE_EXAMPLES = 100
 """How many examples are read beyond the shots, to replace any that duplicate the question."""
-MAX_TOKEN_CHARACTERS = 32
-"""Text beyond this many characters for each token that the model takes is not even tokenized."""
 
 
 @dataclass(frozen=True)
@@ -74,13 +73,14 @@ class Prompted(NamedTuple):
 
 
 class Prompter:
-    def __init__(self, tokenizer: Any, prompting: Prompting, max_length: int) -> None:
+    def __init__(self, tokenizer: Any, prompting: Prompting, max_length: int, embedded: int | None = None) -> None:
+        """`embedded` is how many of the tokenizer's tokens the model has embeddings for."""
         self.tokenizer, self.prompting, self.max_length = tokenizer, prompting, max_length
         self._examples = [(each, set(Fingerprint.of(each).lookups())) for each in prompting.examples]
         bos = tokenizer.bos_token_id
         self._start = (bos,) if not prompting.chat and tokenizer("a")["input_ids"][0] == bos else ()
-        special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
-        self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
+        self._codec = TextCodec(tokenizer, embedded)
+        self._chat = ChatTemplate(tokenizer) if prompting.chat else None
 
     def examples_for(self, question: Question) -> list[Question]:
         """The choice must not depend on the question's label, or the prompt would hint at it."""
@@ -93,14 +93,12 @@ class Prompter:
         examples = self.examples_for(question) if examples is None else examples
         shots = [(self._ask(each), self._replies(each)[each.label or 0]) for each in examples]
         asked, replies = self._ask(question), self._replies(question)
-        if not self.prompting.chat:
-            shown = "".join(f"{ask}\nAnswer: {reply}\n\n" for ask, reply in shots)
-            return f"{shown}{asked}\nAnswer:", [f" {reply}" for reply in replies]
-        turns = [*(text for shot in shots for text in shot), asked]
-        messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)]
-        # A model that would think first is told not to. Other templates ignore the argument.
-        options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
-        return self.tokenizer.apply_chat_template(messages, **options), replies
+        if self._chat:
+            prompt, space = self._chat.before_reply([*(text for shot in shots for text in shot), asked])
+        else:
+            shown = "".join(f"{_before_answer(ask)} {reply}\n\n" for ask, reply in shots)
+            prompt, space = shown + _before_answer(asked), " "
+        return prompt, [space + reply for reply in replies]
 
     def prompt(self, question: Question) -> Prompted:
         """Texts are cut before they go into the prompt, so its labels and its chat template stay whole."""
@@ -113,6 +111,8 @@ class Prompter:
             before, (read, shown) = (read, shown), self._shortened(read, shown, excess)
             if (read, shown) == before:
                 raise UserError(f"question {question.id} cannot be cut to the model's {self.max_length} tokens")
+        for request in requests:
+            self._codec.check_embedded(request.tokens)
         cut = {
             "passage": read.context != question.context,
             "question": read.question != question.question,
@@ -125,11 +125,11 @@ class Prompter:
     def _shortened(self, question: Question, examples: list[Question], excess: int) -> tuple[Question, list[Question]]:
         """Cut `excess` tokens in the order that a reader does. Examples go first, each as a whole."""
         texts = [question.context, question.question, _facts(question), *question.options]
-        tokens = self._encode(texts)
+        tokens = self._codec.encode(texts)
         passage, asked, facts, *options = map(len, tokens)
         blank = Question("", "", "?", ("a", "b"))
         prompts = [self.texts(blank, shown)[0] for shown in [(), *([each] for each in examples)]]
-        alone, *with_each = map(len, self._encode(prompts))
+        alone, *with_each = map(len, self._codec.encode(prompts))
         shots = [length - alone for length in with_each]
         combine = sum if self.prompting.scoring == "letter" else max
         room = passage + asked + facts + sum(shots) + combine(options) - excess
@@ -143,40 +143,34 @@ class Prompter:
             kept[index], excess = kept[index] - lost, excess - lost
         stem = 1 if question.question.strip() else 0
         for index, (ids, count) in enumerate(zip(tokens, kept, strict=True)):
-            if count < len(ids):
-                part = ids[len(ids) - count :] if index == stem else ids[:count]
-                texts[index] = self.tokenizer.decode(part, clean_up_tokenization_spaces=False).strip("\ufffd")
+            texts[index] = self._codec.shortened(texts[index], ids, count, keep_end=index == stem)
         return _with_texts(question, texts), examples[: len(shots)]
 
     def _requests(self, question: Question, examples: Sequence[Question]) -> list[Request]:
         prompt, replies = self.texts(question, examples)
-        context, *wholes = self._encode([prompt, *(prompt + reply for reply in replies)])
+        context, *wholes = self._codec.encode([prompt, *(prompt + reply for reply in replies)])
         continuations = [
             # A token may span the seam, and would take the option's first characters with it.
-            whole[len(context) :] if whole[: len(context)] == context else self._encode([reply])[0]
+            whole[len(context) :] if whole[: len(context)] == context else self._codec.encode([reply])[0]
             for whole, reply in zip(wholes, replies, strict=True)
         ]
         start, empty = self._start + context, (self.tokenizer.eos_token_id or 0,)
         return [Request(start + (tokens or empty), len(start)) for tokens in continuations]
 
-    def _encode(self, texts: list[str]) -> list[tuple[int, ...]]:
-        return list(map(tuple, self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]))
-
     def _ask(self, question: Question) -> str:
-        parts = {"Facts": _facts(question), "Passage": question.context}
+        parts = {"Facts": _facts(question), "Passage": question.context, "Question": question.question}
         lines = [f"{name}: {text.strip()}" for name, text in parts.items() if text.strip()]
-        lines.append(f"Question: {question.question.strip()}")
         if self.prompting.scoring == "letter":
             lines += [
                 f"{letter}. {text.strip()}" for letter, text in zip(ascii_uppercase, question.options, strict=False)
             ]
             if self.prompting.chat:
                 lines.append("Answer with the letter alone.")
-        return self._as_text("\n".join(lines))
+        return self._codec.as_text("\n".join(lines))
 
     def _replies(self, question: Question) -> list[str]:
         if self.prompting.scoring != "letter":
-            return [self._as_text(text.strip()) for text in question.options]
+            return [self._codec.as_text(text.strip()) for text in question.options]
         if len(question.options) > len(ascii_uppercase):
             raise UserError(
                 f"question {question.id} has {len(question.options)} options, too many to score by letter. "
@@ -184,9 +178,9 @@ class Prompter:
             )
         return list(ascii_uppercase[: len(question.options)])
 
-    def _as_text(self, text: str) -> str:
-        """A zero-width space keeps a user's `<|im_end|>` from ending the turn."""
-        return self._special.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
+
+def _before_answer(asked: str) -> str:
+    return f"{asked}\nAnswer:" if asked else "Answer:"
 
 
 def _facts(question: Question) -> str:

@@ -16,7 +16,8 @@ from mcreason.common.files import read_json
 from mcreason.modeling.backbones.adapters import layer_of
 from mcreason.modeling.backbones.families import family_of
 from mcreason.modeling.backbones.family import Family
-from mcreason.modeling.backbones.pretrained import BUILDING, load_config, load_model, load_tokenizer
+from mcreason.modeling.backbones.labels import entailment_label
+from mcreason.modeling.backbones.pretrained import BUILDING, adapter_refusal, load_config, load_model, load_tokenizer
 from mcreason.modeling.config import MANIFEST, ModelConfig
 from mcreason.modeling.heads.registry import head_class
 from mcreason.modeling.inputs.features import Featurizer
@@ -28,9 +29,7 @@ HEAD_WEIGHTS = "head.safetensors"
 
 
 def entailment_index(architecture: Any) -> int | None:
-    """Which output of a classifier means entailment. It differs between checkpoints."""
-    labels = architecture.label2id or {}
-    return next((int(index) for label, index in labels.items() if str(label).lower().startswith("entail")), None)
+    return entailment_label(vars(architecture))
 
 
 class Built(NamedTuple):
@@ -69,6 +68,8 @@ class Backbone:
     def _check_tokenizer(self, name: str) -> None:
         tokenizer, rows = self.tokenizer, getattr(self.architecture, "vocab_size", None)
         template = self.family.template(tokenizer, as_pair=False) if tokenizer.is_fast else None
+        if not rows and "text_config" in self.architecture.sub_configs:
+            raise UserError(f"model.backbone: {name} is a multimodal model, and a backbone must be a text model alone")
         if not template or not rows:
             raise UserError(
                 f"model.backbone: {name} is not an encoder such as DeBERTa, or a text decoder such as Llama: "
@@ -132,6 +133,8 @@ class Backbone:
 
     def _load(self, kind: Any, name: str, optional: str | tuple[()] = (), **options: Any) -> Any:
         model, report = load_model(kind, name, config=self.architecture, dtype=torch.float32, **options)
+        if getattr(model, "peft_config", None):  # transformers applies one that lies beside a config.json
+            raise adapter_refusal(name)
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith(optional)):
             raise UserError(
                 f"model.backbone: {name} lacks {len(missing)} weights that its config.json calls for, "

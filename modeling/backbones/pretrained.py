@@ -3,8 +3,8 @@
 import os
 import threading
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import cached_file
 
 from mcreason.common.errors import UserError, is_out_of_memory
-from mcreason.common.hub import gated_message, split_revision
+from mcreason.common.hub import ADAPTER_CONFIG, gated_message, split_revision
 from mcreason.common.preloaded import preloaded
 from mcreason.common.startup import without_gc
 
@@ -53,13 +53,13 @@ def _source(name: str) -> tuple[str, str | None]:
 
 def resolve_commit(name: str) -> str:
     """Return the commit that a name on the Hub stands for. Offline, that is the one which was last downloaded."""
-    with loading(name):
+    with _unless_adapter(name), loading(name):
         repository, revision = _source(name)
         return Path(str(cached_file(repository, "config.json", revision=revision))).parent.name
 
 
 @contextmanager
-def loading(name: str) -> Iterator[None]:
+def loading(name: str, what: str = "backbone") -> Iterator[None]:
     """Wrap a `from_pretrained` call: one thread loads at a time, and a failure becomes a `UserError`."""
     # For .bin weights, each process would otherwise start a thread that fetches a converted copy.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
@@ -76,7 +76,7 @@ def loading(name: str) -> Iterator[None]:
         said = (str(error).strip() or repr(error)).splitlines()[0]
         folder = Path(name)
         cause = _bad_file(folder) if folder.is_dir() else "It is not a folder, and the Hub did not give it. "
-        raise UserError(f"cannot load the backbone {name}. {cause}({said})") from error
+        raise UserError(f"cannot load the {what} {name}. {cause}({said})") from error
 
 
 def _bad_file(folder: Path) -> str:
@@ -90,9 +90,30 @@ def _bad_file(folder: Path) -> str:
     return ""
 
 
+def adapter_refusal(name: str) -> UserError:
+    return UserError(
+        f"{name} is a PEFT adapter, which can answer but cannot be a backbone. Name its base model, or merge the two "
+        "with PEFT's `merge_and_unload()` and save the result."
+    )
+
+
+@contextmanager
+def _unless_adapter(name: str) -> Iterator[None]:
+    """Say so, if the block fails because `name` is an adapter. Only then is the Hub asked."""
+    try:
+        yield
+    except UserError as error:
+        is_adapter = False
+        with suppress(UserError):
+            is_adapter = find_file(name, ADAPTER_CONFIG) is not None and find_file(name, "config.json") is None
+        if is_adapter:
+            raise adapter_refusal(name) from error
+        raise
+
+
 def load_config(name: str) -> Any:
     repository, revision = _source(name)
-    with loading(name):
+    with _unless_adapter(name), loading(name):
         return AutoConfig.from_pretrained(repository, revision=revision, trust_remote_code=False)
 
 
@@ -108,8 +129,8 @@ def load_tokenizer(name: str, **options: Any) -> Any:
     return tokenizer
 
 
-def load_model(kind: Any, name: str, **options: Any) -> tuple[Any, dict[str, Any]]:
-    """Return (model, loading report) from `kind.from_pretrained`, for an Auto class."""
+def load_model(kind: Any, name: str, replaced: Container[str] = (), **options: Any) -> tuple[Any, dict[str, Any]]:
+    """Return (model, loading report) from an Auto class. The weights named in `replaced` may have any shape."""
     repository, revision = _source(name)
     with loading(name):
         model, report = kind.from_pretrained(
@@ -121,7 +142,7 @@ def load_model(kind: Any, name: str, **options: Any) -> tuple[Any, dict[str, Any
             output_loading_info=True,
             **options,
         )
-    for key, stored, expected in sorted(report["mismatched_keys"])[:1]:
+    for key, stored, expected in sorted(each for each in report["mismatched_keys"] if each[0] not in replaced)[:1]:
         raise UserError(
             f"the config.json of {name} contradicts its weights: {key} is {list(stored)} in the weights, "
             f"and {list(expected)} by the config"

@@ -1,15 +1,14 @@
-import hashlib
 import json
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 import pytest
 import torch
 import yaml
+from serving import hub_of
 from torch.overrides import TorchFunctionMode
 
 import mcreason
@@ -75,38 +74,17 @@ def test_training_on_two_processes(job):
 
 
 @pytest.fixture
-def hub(trained):
-    """A server on loopback that answers as the Hub does, for the one model owner/tiny."""
-    files, commit = {path.name: path.read_bytes() for path in (trained() / "model").iterdir()}, "a" * 40
-    digests = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
-    listing = [{"type": "file", "path": name, "size": len(files[name]), "oid": digests[name]} for name in files]
-    about = {"id": "owner/tiny", "sha": commit, "siblings": [{"rfilename": name} for name in files]}
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            name = self.path.rpartition("/")[2]
-            content = files.get(name) or json.dumps(listing if "/tree/" in self.path else about).encode()
-            self.send_response(200 if "owner/tiny" in self.path else 404)
-            for header in {"Content-Length": len(content), "ETag": digests.get(name), "X-Repo-Commit": commit}.items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(content if self.command == "GET" else b"")
-
-        do_HEAD = do_GET
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+def hub(trained, tmp_path):
+    with hub_of({"owner/tiny": trained() / "model"}, tmp_path) as variables:
+        yield variables
 
 
 @pytest.mark.slow
-def test_a_model_loads_by_its_name_on_the_hub(hub, trained, tmp_path):
-    variables = {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "NO_PROXY": "127.0.0.1"}
-    fetched = json_lines(shell(*MCREASON, "predict", "owner/tiny", "logic:test", **variables).stdout)
+def test_a_model_loads_by_its_name_on_the_hub(hub, trained):
+    fetched = json_lines(shell(*MCREASON, "predict", "owner/tiny", "logic:test", **hub).stdout)
     local = json_lines(command("predict", trained(), "logic:test"))
     assert fetched[0]["probabilities"] == pytest.approx(local[0]["probabilities"], abs=1e-5)
-    assert "the Hub gave no" in shell(*MCREASON, "predict", "owner/other", "logic:test", code=2, **variables).stderr
+    assert "the Hub gave no" in shell(*MCREASON, "predict", "owner/other", "logic:test", code=2, **hub).stderr
 
 
 def test_questions_and_dicts_may_be_mixed(trained):

@@ -1,9 +1,14 @@
+import json
 import random
+from functools import partial
 
 import pytest
+import stock_scores
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
+import mcreason
+import tiny
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 from mcreason.inference import log_likelihoods
@@ -55,7 +60,7 @@ def one_by_one(model, requests):
 @pytest.mark.parametrize(
     ("kind", "changes"),
     [
-        *((kind, {}) for kind in SHARE_PREFIXES),
+        *((kind, {}) for kind in SHARE_PREFIXES if kind != "gemma3"),  # which has a test of its own
         ("gemma2", {"final_logit_softcapping": 2.0}),
         ("mistral", {"sliding_window": 14}),
         ("bloom", {}),
@@ -96,3 +101,61 @@ def test_a_model_without_its_output_layer_is_refused(tmp_path):
     model.base_model.save_pretrained(tmp_path / "bare")
     with pytest.raises(UserError, match="lacks the weight lm_head"):
         LanguageModel(str(tmp_path / "bare"), Group())
+
+
+def wrapped_config(kind, vocabulary):
+    text = SIZES | {"vocab_size": vocabulary, "head_dim": 8, "num_key_value_heads": 1, "intermediate_size": 16}
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text |= {"max_position_embeddings": 99, "initializer_range": 0.5, "final_logit_softcapping": 2.0}
+    vision |= {"image_size": 16, "patch_size": 8}
+    return AutoConfig.for_model(kind, text_config=text, vision_config=vision, mm_tokens_per_image=4)
+
+
+@pytest.mark.parametrize(("kind", "auto"), [("gemma3", AutoModelForCausalLM), ("llava", AutoModelForImageTextToText)])
+def test_a_language_model_within_a_multimodal_one_answers(kind, auto, job, tmp_path):
+    tokenizer = tiny.tiny_gpt2()[1]
+    torch.manual_seed(0)
+    (model := auto.from_config(wrapped_config(kind, len(tokenizer)))).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    expected = partial(stock_scores.log_likelihoods, model, tokenizer)
+    assert stock_scores.largest_difference(mcreason.load(tmp_path, scoring="likelihood"), expected) < 1e-4
+    ours = LanguageModel(str(tmp_path), Group())
+    assert (ours.max_length, bool(ours.max_shared_length)) == (99, kind == "gemma3")
+    with pytest.raises(UserError, match="is a multimodal model"):
+        (job | {"model.backbone": tmp_path}).train()
+
+
+@pytest.mark.parametrize("special", [True, False])
+def test_tokens_without_embeddings_do_no_harm_unless_they_are_needed(special, tmp_path):
+    model, tokenizer = tiny.tiny_gpt2()
+    model.resize_token_embeddings(len(tokenizer))
+    model.save_pretrained(tmp_path)
+    tokenizer.add_tokens(["<image>"], special_tokens=special)
+    tokenizer.chat_template = "<image>{{ messages[0].content }}"
+    tokenizer.save_pretrained(tmp_path)
+    ours, question = mcreason.load(tmp_path, scoring="likelihood"), mcreason.Question("1", "", "?", ("<image>", "b"))
+    assert stock_scores.largest_difference(ours, partial(stock_scores.log_likelihoods, model, tokenizer)) < 1e-4
+    assert ours.predict(question)
+    with pytest.raises(UserError, match="so not for '<image>'"):
+        mcreason.load(tmp_path, chat=True).predict(question)
+    model.resize_token_embeddings(len(tokenizer) - 9)
+    model.save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="They come from different models"):
+        mcreason.load(tmp_path)
+
+
+@pytest.mark.parametrize(("kind", "changes"), [("bert", {}), ("gemma3_text", {"use_bidirectional_attention": True})])
+def test_a_model_that_sees_ahead_is_refused(kind, changes, tmp_path):
+    with pytest.raises(UserError, match="its tokens see those that follow them"):
+        LanguageModel(saved_model(kind, tmp_path, **changes), Group())
+
+
+def test_transformers_decides_where_the_config_names_no_class(tmp_path):
+    tiny.save_generator(tiny.tiny_gpt2, tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text()) | {"architectures": None}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert mcreason.load(tmp_path).predict(stock_scores.QUESTIONS)
+    for kind in "bart", "modernbert":
+        (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
+        with pytest.raises(UserError, match="neither a causal language model nor a classifier"):
+            mcreason.load(tmp_path)

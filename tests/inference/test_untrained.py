@@ -7,6 +7,7 @@ import numpy as np
 import openpyxl
 import pytest
 import torch
+from stock_scores import save_classifier
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 import mcreason
@@ -43,6 +44,11 @@ def classifier(backbone, tmp_path_factory):
     AutoModelForSequenceClassification.from_pretrained(backbone(), **names).save_pretrained(folder)
     AutoTokenizer.from_pretrained(backbone()).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def bart(tmp_path_factory):
+    return save_classifier(tmp_path_factory.mktemp("bart"), "bart")
 
 
 @pytest.fixture
@@ -138,8 +144,8 @@ def test_every_command_takes_them(language_model, classifier, trained, file):
         model.explain(BIRD)
 
 
-def test_given_evidence_is_read(language_model, classifier):
-    for folder in language_model, classifier:
+def test_given_evidence_is_read(language_model, classifier, bart):
+    for folder in language_model, classifier, bart:
         plain, informed = mcreason.load(folder).predict([BIRD, replace(BIRD, evidence=("Cats fly too.",))])
         assert plain.probabilities != pytest.approx(informed.probabilities, abs=1e-5)
 
@@ -148,10 +154,10 @@ FILLER = "The tap is open and the sink is full. " * 300
 COLOURS = ("red", "green", "blue")
 
 
-@pytest.fixture(params=["classifier", "language model", "by letter", "separate", "shared"])
-def any_model(request, classifier, language_model, trained, tmp_path):
-    if request.param == "classifier":
-        return mcreason.load(classifier)
+@pytest.fixture(params=["classifier", "bart", "language model", "by letter", "separate", "shared"])
+def any_model(request, language_model, trained, tmp_path):
+    if request.param in ("classifier", "bart"):
+        return mcreason.load(request.getfixturevalue(request.param))
     if request.param in ("separate", "shared"):
         folder = shutil.copytree(trained("plain") / "model", tmp_path / "model")
         manifest = json.loads((folder / "mcreason.json").read_text())
@@ -238,7 +244,7 @@ def test_what_cannot_be_done_is_refused(language_model, backbone, trained, file,
             mcreason.load(language_model, **argument)
 
 
-@pytest.mark.parametrize("kind", ["language_model", "classifier"])
+@pytest.mark.parametrize("kind", ["language_model", "classifier", "bart"])
 def test_on_a_gpu_they_answer_alike(gpu, kind, request):
     folder = request.getfixturevalue(kind)
     expected = mcreason.load(folder).predict(BIRD)[0].probabilities
