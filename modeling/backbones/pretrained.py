@@ -163,5 +163,7 @@ def fetch_weights(name: str) -> Path:
     """Find or download the weights, or their index, so that a late stage does not find them missing."""
     if path := next(filter(None, (find_file(name, file) for file in _WEIGHT_FILES)), None):
         return path
+    if find_file(name, ADAPTER_CONFIG):
+        raise adapter_refusal(name)
     offline = "" if Path(name).is_dir() else ", or they are not in the cache and the Hub is out of reach"
     raise UserError(f"the backbone {name} has no weights, such as {_WEIGHT_FILES[0]}{offline}")
