@@ -32,6 +32,7 @@ _INVISIBLE = re.compile(r"display\s*:\s*none", re.IGNORECASE)
 _CHARSET = re.compile(rb"""<(?:meta[^<>]*?charset|\?xml[^<>]*?encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 # Browsers read these names as the larger encodings that pages really use.
 _SUPERSETS = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "utf-16": "utf-8"}
+_UNENDED_TAG = re.compile(r"<[a-zA-Z](?:[^<]*+<){10000}")
 _FOOTNOTE = re.compile(r"\[\^[^\]\s]{1,30}\]:?")
 
 
@@ -69,6 +70,8 @@ def _parsed(chunks: Iterable[str], path: Path) -> Iterator[Paragraph]:
             raise UserError(
                 f"{path} has a tag, comment or script of over {MAX_TAG_CHARACTERS:,} characters, the limit."
             )
+        if not parser.cdata_elem and _UNENDED_TAG.match(parser.rawdata):  # which each chunk would parse again
+            raise UserError(f"{path} is damaged: the tag that starts {parser.rawdata[:40]!r} never ends.")
         yield from parser.blocks.take()
     # This ends the last block. `close` would take quadratic time over a tag that never ends, and make text of it.
     parser.feed(f"{' ' * 40}<br>")

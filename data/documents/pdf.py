@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -32,6 +33,7 @@ _PDFIUM = threading.Lock()
 """PDFium may not be called from two threads at once."""
 # PDFium ends a line with CR LF, or with U+FFFE in place of its hyphen.
 _LINE = re.compile("[^\\s\ufffe\x02][^\r\n\ufffe\x02]*[\ufffe\x02]?")
+_RIGHT_TO_LEFT = re.compile("[\u05b0-\u05ea\u0620-\u065f\u0670-\u06d3]{2,}")
 _UNREADABLE = re.compile("[\x00-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
 _CONTENTS = re.compile(r"(?:[.·] ?){5}\s?\w{1,5}$")
 _BLANK = TextLine("", 0)
@@ -118,6 +120,10 @@ def _page(page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage, number: int) -> 
         index = min(max(pdfium.FPDFText_GetCharIndexFromTextIndex(text, offset), 0), text.count_chars() - 1)
         return _upright(text.get_charbox(index, loose=True), turns)
 
+    def in_order(start: int, word: re.Match[str]) -> str:
+        """PDFium gives some Arabic and Hebrew words backward, from left to right."""
+        return word[0][::-1] if box(start + word.start())[0] < box(start + word.end() - 1)[0] else word[0]
+
     lines: list[PlacedLine] = []
     end, wide, reached = 0, 0, 0.0
     for found in _LINE.finditer(content):
@@ -129,7 +135,7 @@ def _page(page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage, number: int) -> 
         inner = (letters[len(letters) * third // 3] for third in (1, 2))
         lefts, bottoms, rights, tops = zip(*(box(start + at) for at in (0, *inner, length - 1)), strict=True)
         size = median(top - bottom for top, bottom in zip(tops, bottoms, strict=True))
-        words = " ".join(re.sub("[\ufffe\x02]", "-", found[0]).split())
+        words = " ".join(re.sub("[\ufffe\x02]", "-", _RIGHT_TO_LEFT.sub(partial(in_order, start), found[0])).split())
         line, gap = PlacedLine(words, max(rights) - min(lefts), median(bottoms), size), min(lefts) - reached
         if lines and abs(line.y - lines[-1].y) < 0.7 * (tallest := max(size, lines[-1].size)) and abs(gap) < tallest:
             line = _one_line(lines.pop(), line, gap)

@@ -98,31 +98,34 @@ def record_texts(path: Path) -> Iterator[str]:
 
 
 def sheet_texts(path: Path) -> Iterator[str]:
-    """Of every visible sheet that has a text column, or only one column."""
-    first: list[Any] = []
-    was_read, left_out = False, []
-    rows = read_rows(path, FileConfig(header=False, sheet="*"), str(path))
-    for sheet, own in groupby(rows, lambda row: row.place.rpartition(", row ")[0]):
-        start = list(islice(own, HEADER_WITHIN_ROWS))
-        if found := _sheet_column(start):
-            skip, key = found
-            was_read = True
-            yield from (_text(row.fields.get(key), row.place) for row in chain(start[skip:], own))
-        else:
-            first = first or list(start[0].fields.values())
-            left_out.append(sheet)
-    if left_out and not was_read:
-        raise NoTextColumn(path, first)
-    if left_out:
-        log.warning("%s: left out %s, with no column named `text`", path, ", ".join(left_out))
+    """Of every visible sheet that has a text column. If none has, of those that have only one column."""
+    for find_column in _named_column, _only_column:
+        was_read, left_out = False, {}
+        rows = read_rows(path, FileConfig(header=False, sheet="*"), str(path))
+        for sheet, own in groupby(rows, lambda row: row.place.rpartition(", row ")[0]):
+            start = list(islice(own, HEADER_WITHIN_ROWS))
+            if found := find_column(start):
+                (skip, key), was_read = found, True
+                yield from (_text(row.fields.get(key), row.place) for row in chain(start[skip:], own))
+            else:
+                left_out[sheet] = start[0].fields.values()
+        if was_read and left_out:
+            log.warning("%s: left out %s, with no column named `text`", path, ", ".join(left_out))
+        if was_read or not left_out:
+            return
+    raise NoTextColumn(path, next(iter(left_out.values())))
 
 
-def _sheet_column(start: list[Row]) -> tuple[int, str] | None:
+def _named_column(start: list[Row]) -> tuple[int, str] | None:
     """How many rows come before the text, and its column's key."""
     for skip, row in enumerate(start, 1):
         keys = {str(cell).strip().lower(): key for key, cell in row.fields.items()}
         if name := _text_name(keys):
             return skip, keys[name]
+    return None
+
+
+def _only_column(start: list[Row]) -> tuple[int, str] | None:
     filled = {key for row in start for key, cell in row.fields.items() if cell != ""}
     return (0, filled.pop()) if len(filled) == 1 else None
 

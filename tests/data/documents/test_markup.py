@@ -64,12 +64,14 @@ def test_a_page_is_read_in_the_encoding_that_it_names(tmp_path, declared, encodi
         ("a.html", "<p>Owls.".encode("utf-16-le"), "a.html is not text"),
         ("a.html", b"<meta charset=base64>", "a.html names the unknown encoding base64"),
         ("a.html", b"<script>draw()</script><div id=app></div>", "a.html has no sentences"),
-        ("a.html", b"<!--" + b"x" * 2000, "a.html has a tag, comment or script of over 1,000 characters"),
+        ("a.html", b"<!--" + b"x" * 200_000, "a.html has a tag, comment or script of over 100,000 characters"),
+        ("a.html", b"<a " * 20_000, "a.html is damaged: the tag that starts .* never ends"),
         ("a.md", b">" * 200 + b" Deep.", "a.md has lists or quotations that are nested over 50 deep"),
     ],
+    ids=range(7),
 )
 def test_a_bad_page_is_refused(tmp_path, monkeypatch, name, content, message):
-    monkeypatch.setattr(markup, "MAX_TAG_CHARACTERS", 1000)
+    monkeypatch.setattr(markup, "MAX_TAG_CHARACTERS", 100_000)
     with pytest.raises(UserError, match=message):
         read(tmp_path, name, content)
 

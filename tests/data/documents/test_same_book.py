@@ -3,7 +3,9 @@
 import shutil
 import textwrap
 from html import escape
+from pathlib import Path
 
+import matplotlib
 import pytest
 
 from books import texts, word_paragraph, wrapped, write_book_pdf, write_docx
@@ -45,22 +47,43 @@ def test_our_own_sentences(tmp_path):
         assert evidence(tmp_path / f"book.{suffix}", questions) == expected
 
 
-@pytest.mark.slow
-def test_openbookqas_book_as_a_browser_prints_it(public_data, tmp_path):
-    """With `-s` this prints the shares that docs/documents.md gives."""
+@pytest.fixture(scope="module")
+def page():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-component-update"]
+        yield playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
+
+
+@pytest.mark.slow
+def test_ligatures_soft_hyphens_and_other_scripts_as_a_browser_prints_them(page, tmp_path):
+    paragraphs = [
+        "The official fluffy owl finds photo&shy;synthe&shy;sis extra&shy;ordina&shy;rily un&shy;inter&shy;esting.",
+        "Совы спят на деревьях днём, а ночью они вылетают на охоту. Рыбы живут в воде.",
+        "הינשוף ישן על העץ במשך היום ויוצא לצוד עכברים בלילה החשוך מאוד. הדג שוחה בים.",
+        "البومة تنام على الشجرة في النهار وتخرج للصيد في الليل المظلم جدا. السمك يسبح في البحر.",
+    ]
+    font = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf").as_uri()
+    style = f"@font-face {{ font-family: own; src: url({font}) }} p {{ font-family: own; width: 18em }}"
+    body = "".join(f"<p dir=auto>{text}" for text in paragraphs)
+    (tmp_path / "a.html").write_text(f"<meta charset=utf-8><style>{style}</style>{body}")
+    page.goto((tmp_path / "a.html").as_uri())
+    page.pdf(path=tmp_path / "a.pdf")
+    assert texts(tmp_path / "a.pdf") == texts(tmp_path / "a.html")
+
+
+@pytest.mark.slow
+def test_openbookqas_book_as_a_browser_prints_it(public_data, page, tmp_path):
+    """With `-s` this prints the counts that docs/documents.md gives."""
     sentences = [text[0].upper() + text[1:] for text in texts(public_data / "openbookqa/openbook.txt")]
     write_book(tmp_path, sentences)
     (tmp_path / "facts.txt").write_text("\n".join(sentences))
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update"]
-        page = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
-        page.goto((tmp_path / "book.html").as_uri())
-        margin = dict.fromkeys(("top", "bottom", "left", "right"), "2cm")
-        page.pdf(path=tmp_path / "book.pdf", display_header_footer=True, margin=margin)
-        page.add_style_tag(content="body { columns: 2; text-align: justify } p { margin: 0; text-indent: 1em }")
-        page.pdf(path=tmp_path / "columns.pdf", display_header_footer=True, margin=margin)
+    page.goto((tmp_path / "book.html").as_uri())
+    margin = dict.fromkeys(("top", "bottom", "left", "right"), "2cm")
+    page.pdf(path=tmp_path / "book.pdf", display_header_footer=True, margin=margin)
+    page.add_style_tag(content="body { columns: 2; text-align: justify } p { margin: 0; text-indent: 1em }")
+    page.pdf(path=tmp_path / "columns.pdf", display_header_footer=True, margin=margin)
     questions = list(Source(str(public_data / "openbookqa/dev.jsonl")))
     expected = evidence(tmp_path / "facts.txt", questions)
     for name in "book.txt", "book.md", "book.html", "book.docx", "book.pdf", "columns.pdf":

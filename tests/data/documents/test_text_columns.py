@@ -44,9 +44,15 @@ def workbook(path, **sheets):
 
 
 def test_every_sheet_with_text_is_read_and_the_others_are_told_of(tmp_path, caplog):
-    sheets = {"birds": [["Our facts"], [], ["Page", "Text"], [1, OWLS]], "marks": [["Ann", 3]], "fish": [[FISH]]}
+    sheets = {
+        "birds": [["Our facts"], [], ["Page", "Text"], [1, OWLS]],
+        "marks": [["Ann", 3]],
+        "fish": [["text"], [FISH]],
+    }
+    sheets["about"] = [["Exported on Monday"]]
     assert texts(workbook(tmp_path / "corpus.xlsx", **sheets)) == SENTENCES
-    assert "left out sheet 'marks'" in caplog.text
+    assert "left out sheet 'marks', sheet 'about'" in caplog.text
+    assert texts(workbook(tmp_path / "list.xlsx", facts=[[OWLS], [FISH]])) == SENTENCES
     with pytest.raises(UserError, match="marks.xlsx has no column named `text`: its first row has 'Ann', '3'"):
         texts(workbook(tmp_path / "marks.xlsx", marks=sheets["marks"]))
     with pytest.raises(UserError, match="row 2: the text is Excel's error #N/A"):
