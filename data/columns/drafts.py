@@ -185,7 +185,9 @@ class Drafter:
         stay = self.schema.as_written and not self.schema.is_loose and not sure
         if not options.has_prefixes(found):
             texts = None if stay else options.without_mistyped_prefixes(found.texts)
-            if texts and (sure or self._opening().prefixed > self._opening().count / 2):
+            if texts is not None and (sure or self._opening().prefixed > self._opening().count / 2):
+                if not texts:
+                    raise ValueError("the options' letters are not in order. Correct them, or set data.prefixes=keep")
                 self.warn(str(texts), f"a prefix seems mistyped, so the options are read as {listed(texts)}")
                 return replace(found, texts=texts)
         elif stay:
@@ -229,8 +231,8 @@ class Drafter:
         if not columns.options:
             if names.LIKE_AN_OPTION.fullmatch(key):
                 raise Ambiguous(f"{shown(key)} may hold an option, and is not read. Set data.columns.options")
-            is_option = (found.columns and names.member(key)) or name in names.OPTIONS or names.is_distractor(key)
-            if is_option or names.UNNAMED.fullmatch(key):
+            is_beside = found.columns and names.is_exact(names.bare(key))
+            if is_beside or name in names.OPTIONS or names.distractors([key]) or names.UNNAMED.fullmatch(key):
                 return "option"
         suggestive, labelled = names.LIKE_AN_ANSWER.search(key), bool(answer.labels)
         is_open = not (columns.label or found.marked) and self.config.labels != "ignore"

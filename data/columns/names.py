@@ -42,7 +42,7 @@ LIKE_AN_OPTION = re.compile(r"(answer|option|choice)[ _]?(\d+|[a-z])(?<![rne]s)"
 DISTRACTOR = re.compile(r"(distract[oe]r|(incorrect|wrong)(answer|option|choice)?)(\d+|[a-z])?")
 LIKE_A_CANDIDATE = re.compile(r"answer|option|choice|candidate|response|alternative|hypothesis")
 EXPLANATION = re.compile(
-    r"^(exp|support|why|fact\d)$|expla|rationale|reason|feedback|comment|note|solution|source$|title|topic|cot|justif"
+    r"^(exp|support|why|fact[s\d])$|expla|rationale|reason|feedback|comment|note|solution|source$|title|topic|cot|justif"
 )
 UNNAMED = re.compile(r"column \d+|unnamed: \d+")
 INDEX = re.compile(r"column 1|unnamed: 0|__index_level_\d+__")
@@ -50,10 +50,11 @@ INDEX = re.compile(r"column 1|unnamed: 0|__index_level_\d+__")
 
 _STEMS = "answeroption|answerchoice|option|opt|op|choice|answer|ans|alternative|alt|ending|solution|sol|response|"
 _MEMBER = re.compile(rf"(antwort|réponse|respuesta|opción|вариант|选项|{_STEMS})(?:no|text)?(\d{{1,3}}|[a-z])(?:text)?")
-_FLAG = re.compile(r"(is[\W_]?)?(?<!in)(correct|right)")
+_FLAG = re.compile(r"(is[\W_]?)?(?<!in)(?<!not.)(correct|right|richtig)")
 _BRACKETS = re.compile(r"\([^()]{2,}\)$")
-_REMARK = re.compile(r"(.{1,40}?)(?:\s[-–—]|[-–—]\s|[:：(\[（]|(?:(?<=\d)|(?<=[\s_][a-z]))[\W_])\s*+([^\s)]{2}[^?]*+)")
-_ANOTHER_COLUMN = re.compile(r"(is)?correct|feedback|expla.*|notes?|image.*|id|no|number|type|title|category|source")
+_REMARK = re.compile(r"(.{1,40}?)(?:\s[-–—]|[-–—]\s|[:：(\[（])\s*+([^\s)]{2}[^?]*+)")
+_NUMBERED = re.compile(r"[^\W\d_]++(?:[\W_]*+\d++|[\W_]++[a-z])(?=[\W_])")
+_ANOTHER_COLUMN = re.compile(r"(is)?correct|feedback|expla.*|rationale|notes?|image.*|id|number|type|title|category")
 """What follows a name, and is no remark on it."""
 _MARKS = re.compile(r"[\W_]+")
 
@@ -90,16 +91,24 @@ def called(names: Collection[str], wanted: str) -> list[str]:
     return (exact or among(names, (plain(wanted),)))[:1]
 
 
+@lru_cache(maxsize=4096)
 def member(name: str) -> tuple[str, str] | None:
-    """The word and the letter or number of a name such as `Option 1`."""
-    found = _MEMBER.fullmatch(plain(name)) or _MEMBER.fullmatch(bare(name))
+    """The word and the letter or number of a name such as `Option 1`, whatever follows them."""
+    start = _NUMBERED.match(name.lower())
+    spellings = plain(start[0] if start else name), plain(name), bare(name)
+    found = next(filter(None, map(_MEMBER.fullmatch, spellings)), None)
     return (found[1], found[2].lstrip("0") or "0") if found else None
+
+
+def is_exact(name: str) -> bool:
+    """Whether it is a `member` with no remark."""
+    return bool(_MEMBER.fullmatch(plain(name)))
 
 
 def series(names: Iterable[str]) -> dict[str, list[str]]:
     """Runs such as `A`, `B`, `C` and `Option 1`, `Option 2`, each in order, by the word that they share."""
     members: dict[str, dict[str, str]] = {}
-    for name in sorted(names, key=lambda name: not _MEMBER.fullmatch(plain(name))):
+    for name in sorted(names, key=lambda name: (not is_exact(name), not is_exact(bare(name)))):
         if found := member(name):
             members.setdefault(found[0], {}).setdefault(found[1], name)
     runs = {}
@@ -107,7 +116,7 @@ def series(names: Iterable[str]) -> dict[str, list[str]]:
         order = ascii_lowercase if "a" in ends else map(str, count("0" not in ends))
         runs[stem] = [ends[end] for end in takewhile(ends.__contains__, order)]
     runs = {stem: run for stem, run in runs.items() if len(run) > 1}
-    return {stem: run for stem, run in runs.items() if _MEMBER.fullmatch(plain(run[0]))} or runs
+    return {stem: run for stem, run in runs.items() if is_exact(run[0])} or runs
 
 
 def flags(names: Iterable[str], options: list[str]) -> list[str]:
@@ -117,5 +126,8 @@ def flags(names: Iterable[str], options: list[str]) -> list[str]:
     return [found[end] for end in ends] if found.keys() >= set(ends) else []
 
 
-def is_distractor(name: str) -> bool:
-    return bool(DISTRACTOR.fullmatch(plain(name)) or DISTRACTOR.fullmatch(bare(name)))
+def distractors(names: Collection[str]) -> list[str]:
+    """Beside `Distractor 1`, `Distractor 2 - optional` is one, and `Distractor 1 - why` is not."""
+    exact = set(filter(DISTRACTOR.fullmatch, map(plain, names)))
+    further = {name for name in filter(DISTRACTOR.fullmatch, map(bare, names)) if name[-1].isdigit() or not exact}
+    return [name for name in names if plain(name) in exact or bare(name) in further - exact]

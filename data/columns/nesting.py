@@ -35,7 +35,7 @@ def _holds_questions(value: Any, columns: Columns, depth: int = 0) -> bool:
     return bool(
         names.among(keys, (*names.QUESTION, *names.OPTIONS, *names.SEVERAL))
         or names.series(keys)
-        or any(map(names.is_distractor, keys))
+        or names.distractors(keys)
         or (names.among(keys, names.MAYBE_QUESTION) and names.among(keys, names.MAYBE_OPTIONS))
         or any(names.called(keys, name) for name in (*columns.named("question"), *columns.options))
         or any(_lists_questions(inner, columns, depth + 1) for inner in value.values())
@@ -92,9 +92,7 @@ def _from_lists(fields: Fields, lists: list[str], columns: Columns, key: str | N
 
 def _is_frame(fields: Fields, asked: Fields) -> bool:
     """pandas writes `{"question": {"0": ..., "1": ...}, "options": {"0": ..., "1": ...}}` by default."""
-    return len(fields) > 1 and all(
-        isinstance(cells, dict) and cells.keys() == asked.keys() for cells in fields.values()
-    )
+    return len(fields) > 1 and all(isinstance(own, dict) and own.keys() == asked.keys() for own in fields.values())
 
 
 def _of_length(value: Any, like: list[Any], name: str = "a row") -> list[Any]:

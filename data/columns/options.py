@@ -21,7 +21,7 @@ _MARK = r"[A-Za-z]|\d\d?"
 _PREFIX = re.compile(
     rf"\s*+(?:[(\[（] ?({_MARK}) ?[)\]）][.:]?|({_MARK}) ?[)）、]|([A-Za-z]) ?[.:．：]|(\d\d?)\.(?=\s))\s*+(?=\S)"
 )
-_MISTYPED = re.compile(rf"\s*+[(\[]?({_MARK})(?: ?[-–,;_]\s|,(?=\D)|\s)\s*+(?=\S)")
+_MISTYPED = re.compile(rf"\s*+[(\[]?({_MARK})(?: ?[-–,;_](?!\d)|\s)\s*+(?=\S)")
 _NO_PREFIX = re.compile(r"\s*+(\w\.[a-z]\.|[(\[]?\w ?[.:)\]]+\s*+(only\W*+$|(,|&|and|or) ?[(\[]?\w[)\]]))", re.I)
 """How "A.D. 70", "(a) only" and "(a) and (c)" start."""
 _FIRST_OF_A_RUN = re.compile(r"(\(?)([Aa]|1(?=\)|\.\s)) ?([).:])")
@@ -69,15 +69,16 @@ def from_value(value: Any, name: str, separator: str | None) -> Options:
     _check_count(value)
     if value and all(isinstance(item, dict) for item in value):
         return _from_objects([lower_keys(item) for item in value])
-    if value and all(map(_is_pair, value)):
-        return _keyed([key for key, _ in value], [option for _, option in value])
+    pairs = [item for item in value if isinstance(item, list) and len(item) == 2 and isinstance(item[1], str)]
+    if value and pairs == value and all(_is_mark(key) for key, _ in pairs):  # as `["A", "red"]`
+        return _keyed([key for key, _ in pairs], [option for _, option in pairs])
     return Options(_texts(value))
 
 
 def with_distractors(right: str, cells: dict[str, Any], asked: str, separator: str | None) -> Options:
     """Shuffle the right option in among the wrong ones, by a hash of the texts, so its position gives nothing away."""
     name, wrong = next(iter(cells)), list(cells.values())
-    singular = names.is_distractor(name) and not names.bare(name).endswith("s")
+    singular = names.distractors([name]) and not names.bare(name).endswith("s")
     if len(wrong) == 1 and (separator or not singular or isinstance(wrong[0], list)):
         wrong = list(from_value(wrong[0], name, separator).texts)
     _check_count(wrong)
@@ -137,16 +138,22 @@ def has_prefixes(options: Options) -> bool:
 
 
 def without_mistyped_prefixes(texts: Sequence[str], missing: int = 1) -> tuple[str, ...] | None:
-    """Return the texts of `A. wool`, `B tin`, `C. clay`, or None if more than `missing` lack their own letter."""
-    if not (marks := _marks(texts)) or all(map(_NO_PREFIX.match, texts)):
+    """Return the texts of `A. wool`, `B tin`, `C. clay`, of which up to `missing` may lack their own letter.
+
+    The result is empty if the letters are in disorder, as in A, C, D, and None if the texts seem to have no letters.
+    """
+    marks, mended = _marks(texts), []
+    if not (marks or prefix_of(texts[0], _MISTYPED)) or all(map(_NO_PREFIX.match, texts)):
         return None
-    wanted = _numbers(1, len(texts)) if marks[0].isdigit() else [chr(ord("A") + n) for n in range(len(texts))]
-    mended = []
-    for option, own in zip(texts, wanted, strict=True):
+    count = len(texts) + 1
+    wanted = _numbers(1, count) if marks and marks[0].isdigit() else [chr(ord("A") + n) for n in range(count)]
+    for option, own in zip(texts, wanted, strict=False):
         mark, rest = prefix_of(option) or prefix_of(option, _MISTYPED) or ("", "")
-        missing -= mark != own
-        mended.append(rest if mark == own or (marks.count(mark) > 1 and prefix_of(option)) else option)
-    return tuple(mended) if missing >= 0 else None
+        missing -= (mark != own) * (1 if marks else 2)
+        mended.append(rest if mark == own or (mark in wanted and prefix_of(option)) else option)
+    if missing >= 0 and (marks or len(set(mended)) == len(texts)):
+        return tuple(mended)
+    return () if len(marks) > max(1, len(texts) - 2) and set(marks) <= set(wanted) else None
 
 
 def may_be_initials(options: Options) -> bool:
@@ -189,11 +196,6 @@ def _is_mark(key: Any) -> bool:
     return bool(re.fullmatch(_MARK, str(key).strip(" ().")))
 
 
-def _is_pair(item: Any) -> bool:
-    """`["A", "red"]`, and not an option that is itself two values."""
-    return isinstance(item, list) and len(item) == 2 and _is_mark(item[0]) and isinstance(item[1], str)
-
-
 def _check_count(options: Any) -> None:
     if len(options) > MAX_OPTIONS and sum(not is_empty(option) for option in options) > MAX_OPTIONS:
         raise ValueError(f"a question needs 2 to {MAX_OPTIONS} options, and this one has {len(options)}")
@@ -204,9 +206,8 @@ def _texts(values: list[Any]) -> tuple[str, ...]:
     texts = [text(value, "an option") for value in values]
     while texts and not texts[-1].strip():
         texts.pop()
-    for number, option in enumerate(texts, start=1):
-        if not option.strip():
-            raise ValueError(f"one of the options is empty (number {number}), though a later one is not")
+    if "" in (stripped := [option.strip() for option in texts]):
+        raise ValueError(f"one of the options is empty (number {stripped.index('') + 1}), though a later one is not")
     return tuple(texts)
 
 

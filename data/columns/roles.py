@@ -45,7 +45,7 @@ def find_roles(keys: tuple[str, ...], columns: Columns, schema: Schema) -> Roles
         return found
 
     options = take("options", [] if given.keys() & {"options", "distractors"} else _options(free, schema))
-    distractors = take("distractors", [] if options else filter(names.is_distractor, free))
+    distractors = take("distractors", [] if options else names.distractors(free))
     question = take("question", names.among(free, names.QUESTION) or names.among(free, names.MAYBE_QUESTION)[:1])
     passages = names.PASSAGE if schema.as_written else (*names.PASSAGE, *names.RARER_PASSAGE)
     context = sorted(take("context", names.among(free, passages)), key=lambda key: key != schema.context)
@@ -53,12 +53,12 @@ def find_roles(keys: tuple[str, ...], columns: Columns, schema: Schema) -> Roles
     # Beside distractors any text could be the answer, a worked solution too.
     worked = [] if distractors and answers else [key for key in names.among(free, names.LABEL) if key not in answers]
     label = take("label", answers + worked)
-    flags = take("flags", [] if answers or columns.label else names.flags(free, options))
+    flags = take("flags", [] if columns.label else names.flags(free, options))
     if distractors and not label:
         raise ValueError(f"none of {listed(keys)} is known to hold the right answer. Set data.columns.label")
-    ids = take(
-        "id", [key for key in free if key == schema.id] if schema.as_written else names.among(free, names.ID)[:1]
-    )
+    has_remarks = any(names.bare(key) != names.plain(key) for key in question)
+    usual_ids = [key for key in names.among(free, names.ID) if has_remarks or names.plain(key) in names.ID]
+    ids = take("id", [key for key in free if key == schema.id] if schema.as_written else usual_ids[:1])
     evidence = take("evidence", names.among(free, ("evidence",))[:1])
     rest = [key for key in free if key not in OUR_KEYS and not (names.INDEX.fullmatch(key) and schema.has_index)]
     # HellaSwag's options end the passage.
@@ -79,8 +79,8 @@ def _options(keys: list[str], schema: Schema) -> list[str]:
         return next((run for run in runs.values() if run[0] == schema.options[0]), [schema.options[0]])
     if (one := names.among(keys, names.OPTIONS)) and (names.plain(one[0]) in names.OPTIONS or not runs):
         return one[:1]
-    if len(runs) > 1:
-        raise Ambiguous(f"{' or '.join(map(listed, runs.values()))} may be the options. Set data.columns.options")
-    if runs or any(map(names.is_distractor, keys)):
-        return next(iter(runs.values()), [])
-    return names.among(keys, names.MAYBE_OPTIONS)[:1]
+    wrong, maybe = names.distractors(keys), names.among(keys, names.MAYBE_OPTIONS)[:1]
+    found = [run for run in runs.values() if names.is_exact(run[0]) or not (wrong or maybe)]
+    if len(found) > 1:
+        raise Ambiguous(f"{' or '.join(map(listed, found))} may be the options. Set data.columns.options")
+    return found[0] if found else [] if wrong else maybe

@@ -77,10 +77,9 @@ def _opened(path: Path, name: str, not_text: str) -> Iterator[io.BufferedReader]
         raise BadRow(str(error), not_text) from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{name} is a damaged gzip file ({error}).") from error
-    except FileNotFoundError as error:
-        raise UserError(f"{name} does not exist.") from error
     except OSError as error:
-        raise UserError(f"{name} cannot be read: {error.strerror}.") from error
+        cause = "does not exist" if isinstance(error, FileNotFoundError) else f"cannot be read: {error.strerror}"
+        raise UserError(f"{name} {cause}.") from error
 
 
 def _as_text(file: io.BufferedReader, name: str, encoding: str | None) -> "io.TextIOWrapper[Any]":

@@ -168,13 +168,14 @@ def _score(row: list[str], columns: Columns) -> int:
     worded = (
         runs.keys() - {""}
         or names.among(row, (*names.OPTIONS, *names.MAYBE_OPTIONS))
-        or any(map(names.is_distractor, row))
+        or names.distractors(row)
         or any(names.called(row, name) for name in (*columns.options, *columns.distractors))
     )
     # ARC has its options inside `question`, and RACE all of a passage's questions in one cell.
     nested = (asked and "answerkey" in row) or (names.among(row, names.SEVERAL) and names.among(row, names.PASSAGE))
     if nested or ((asked or maybe_asked) and (worded or runs)):
-        return 3
+        # A title or a question may start with `Question:` too.
+        return 3 if all(names.plain(name) == names.bare(name) for name in names.among(row, names.ASKED)) else 2
     labelled = names.among(row, names.LABEL)
     if len(row) >= 3 and (asked or worded or (runs and labelled)):
         return 2
@@ -223,14 +224,10 @@ def _with_second_row(upper: list[str], lower: list[str]) -> list[str] | None:
 
 def _distinct(header: list[str], place: str) -> list[str]:
     """Columns that are all called `Option` or `Wrong answer` are numbered."""
-    found = []
-    for index, name in enumerate(header):
-        if name and header.count(name) > 1:
-            if names.plain(name) not in _REPEATABLE and not names.is_distractor(name):
-                raise BadRow(place, f"two columns have the same name, {shown(name)}")
-            name = f"{name} {header[: index + 1].count(name)}"
-        found.append(name)
-    return found
+    repeated = {name for name in header if name and header.count(name) > 1}
+    if other := [name for name in repeated if names.plain(name) not in _REPEATABLE and not names.distractors([name])]:
+        raise BadRow(place, f"two columns have the same name, {shown(min(other))}")
+    return [f"{name} {header[: n + 1].count(name)}" if name in repeated else name for n, name in enumerate(header)]
 
 
 def _is_lettered(rows: list[Cells]) -> bool:

@@ -71,10 +71,8 @@ def _check_archive(archive: zipfile.ZipFile, packed: int, name: str) -> None:
     # zipfile reads no further than the size that an entry declares.
     size = sum(entry.file_size for entry in archive.infolist() if not entry.filename.startswith("xl/media/"))
     if size > min(MAX_UNPACKED, max(SMALL, MAX_PACKING * packed)):
-        raise UserError(
-            f"{name} unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED:,} or {MAX_PACKING} times its size. "
-            "Save it as CSV."
-        )
+        limit = f"{MAX_UNPACKED:,} or {MAX_PACKING} times its size"
+        raise UserError(f"{name} unpacks to {size:,} bytes, and the limit is {limit}. Save it as CSV.")
 
 
 def _chosen(book: Any, config: FileConfig, name: str) -> list[Any]:

@@ -108,6 +108,9 @@ def test_flags_may_share_a_name_and_must_mark_one_option(read):
     assert keys(read(saved.format(""))) == ["Owl"]
     with pytest.raises(UserError, match="line 2: one option"):
         read(saved.format("maybe"))
+    with pytest.raises(UserError, match="line 2: .*name different options"):
+        read("Question,A,A correct,B,B correct,Answer\nWhich?,Oak,,Owl,x,A\n")
+    assert read("Question,A,A not correct,B,B not correct\nWhich?,Oak,x,Owl,\n")[0].label is None
 
 
 @pytest.mark.parametrize(
@@ -126,11 +129,32 @@ def test_columns_numbered_from_1_with_any_remark(read, caplog, remark):
 
 
 @pytest.mark.parametrize(
-    "other", ["Question - French", "Question: type", "Answer - explanation", "C - feedback", "Options: shuffle"]
+    "other", ["Question - French", "Answer - explanation", "C - feedback", "ID: author", "Options: shuffle"]
 )
 def test_a_column_about_another_is_not_taken_for_it(read, other):
     [question] = read(records(f"{other};Question;A;B;Answer", ("no", *BIRD, "B")))
-    assert (question.question, *question.options, question.label) == (*BIRD, 1)
+    assert (question.id, question.question, *question.options, question.label) == ("1", *BIRD, 1)
+
+
+@pytest.mark.parametrize("remark", [" - a", " - needed?", " - note", "-short", "_optional"])
+def test_anything_after_an_options_number_is_a_remark(read, remark):
+    [question] = read(records(f"Question;Answer 1;Answer 2;Answer 3{remark};Correct", (*BIRD, "Elm", 2)))
+    assert (question.options, question.label) == (("Oak", "Owl", "Elm"), 1)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "Question: 20 in all,Options: four each\nquestion,A,B,answer\nPick one,Oak,Owl,B\n",
+        "Question: pick one,A: Oak,B: Owl,B\n",
+        "question,answers,label,choice 1 rate,choice 2 rate\nPick one,Oak|Owl,B,1,2\n",
+        "question,answer,Distractor 1,Distractor 1 - why,Option 1 count,Option 2 count\nPick one,Owl,Oak,A tree,1,2\n",
+        "question,answer,Distractor 1,Distractor 2 - optional\nPick one,Owl,,Oak\n",
+    ],
+)
+def test_a_name_with_a_remark_gives_way_to_one_without(read, saved):
+    [question] = read(saved)
+    assert sorted(question.options) == ["Oak", "Owl"] and keys([question]) == ["Owl"]
 
 
 @pytest.mark.parametrize(
@@ -178,6 +202,8 @@ def test_a_row_that_lacks_its_question_is_not_given_another_field(read):
             for slip in ("B tin", "B - tin", "b, tin", "A. tin", "tin")
         ],
         ("(a) owl|(b) oak|(c) elm", "(a wool|(b) tin|(c) clay"),
+        ("A. owl|B. oak|C. elm", "A wool|B tin|C clay"),
+        ("A. owl|B. oak|C. elm", "A. wool|B-tin|D. clay"),
         ("1) owl|2) oak|3) elm", "1) wool|2) tin|3 clay"),
     ],
 )
@@ -187,6 +213,12 @@ def test_one_mistyped_prefix(read, caplog, usual, slip):
         assert read(rows)[-1].options == ("wool", "tin", "clay")
         assert f"line {count + 1}: a prefix seems mistyped" in caplog.text
     assert read(rows, "data.prefixes=keep")[-1].options == tuple(slip.split("|"))
+
+
+def test_letters_in_disorder_are_refused(read):
+    rows = [{"question": "Which?", "options": [f"{mark}. x" for mark in marks]} for marks in ["ABC"] * 9 + ["ACD"]]
+    with pytest.raises(UserError, match="line 10: the options' letters are not in order"):
+        read(rows)
 
 
 def test_a_mistyped_prefix_in_a_cell_of_options(read):
@@ -199,7 +231,8 @@ def test_what_is_no_mistyped_prefix_stays(read):
         return read([{"question": "Which?", "choices": each} for each in [usual] * 9 + [options]])[-1].options
 
     assert last(["owl", "oak"], ["A. niger", "B cells"]) == ("A. niger", "B cells")
-    assert last(["A. owl", "B. oak"], ["A small owl", "B is taller"]) == ("A small owl", "B is taller")
+    assert last(["A. owl", "B. oak"], ["A is taller", "B is taller"]) == ("A is taller", "B is taller")
+    assert last(["A. owl", "B. oak"], ["A small owl", "An oak"]) == ("A small owl", "An oak")
     assert last(["A. owl", "B. oak"], ["A. yeast", "E. coli"]) == ("yeast", "E. coli")
 
 
