@@ -1,6 +1,6 @@
 """The one type that every data set is read into."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -61,6 +61,11 @@ class Question:
 
     def without_evidence(self) -> "Question":
         return replace(self, evidence=(), option_evidence=())
+
+    def without(self, parts: Collection[str]) -> "Question":
+        """Return it with `passage`, `question` or both left empty."""
+        context, asked = "" if "passage" in parts else self.context, "" if "question" in parts else self.question
+        return replace(self, context=context, question=asked) if parts else self
 
     def to_json(self) -> dict[str, Any]:
         """The object that `mcreason data show` prints."""

@@ -73,7 +73,7 @@ def for_saved_model(reader: Reader, weights: Mapping[str, Tensor], details: Mapp
         return StockHead({}, {})
     scorer = scorer_of(reader, weights, details.get("temperature", 1.0))
     reads_pairs = reader.config.layout == "separate" and not details["evidence"] and _tokenizer_agrees(reader)
-    if scorer and reads_pairs and (head := stock_head(architecture, scorer)):
+    if scorer and reads_pairs and not reader.config.omit and (head := stock_head(architecture, scorer)):
         return StockHead(head.tensors, head.config | {"architectures": [CLASSES[architecture.model_type]]})
     return StockHead({f"{_OTHER_CLASSIFIERS.get(architecture.model_type, 'classifier')}.weight": torch.zeros(0)}, {})
 

@@ -89,6 +89,8 @@ class ModelConfig:
     """Score by an NLI backbone's entailment logit. Any head but `plain` adds to it, through a gate that starts shut."""
     evidence_position: Literal["last", "first"] = "last"
     """Where evidence stands: after the option, or in the first segment with the passage."""
+    omit: list[Literal["passage", "question"]] = field(default_factory=list)
+    """Parts that the model never reads, in training or in answering. `[passage,question]` leaves only the options."""
     frozen_layers: Natural | None = None
     """Leave the embeddings and the lowest N layers as they are; 0 freezes the embeddings alone."""
     lora: LoRAConfig = field(default_factory=LoRAConfig)

@@ -77,6 +77,9 @@ def _check_expressible(model: FoundModel, form: str, answerer: ReaderAnswerer, s
         changes["model.backbone"] = _ENCODER
     elif reader.config.layout != "separate":
         causes.append("its options share one sequence")
+    if reader.config.omit:
+        causes.append(f"it leaves out the {' and the '.join(reader.config.omit)}")
+        changes["model.omit"] = "[]"
     if answerer.sources and model.kind == "saved":
         causes.append("it reads evidence")
         changes["evidence.sources"] = "[]"

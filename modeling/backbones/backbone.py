@@ -110,6 +110,7 @@ class Backbone:
             template=self.family.template(self.tokenizer, as_pair=config.entailment),
             shared=config.layout == "shared",
             evidence_first=config.evidence_position == "first",
+            omit=config.omit,
         )
 
     def build(self, weights: str | None, entailment: bool = False, **options: Any) -> Built:

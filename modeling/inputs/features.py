@@ -100,6 +100,7 @@ class Featurizer:
         template: Template | None = None,
         shared: bool = False,
         evidence_first: bool = False,
+        omit: Sequence[str] = (),
     ) -> None:
         # A copy of its own, since a tokenizer's file may ask for padding or truncation.
         self.splitter = copy.deepcopy(tokenizer.backend_tokenizer)
@@ -109,14 +110,14 @@ class Featurizer:
         special = tokenizer.cls_token_id, tokenizer.sep_token_id
         self.template = template or Template([special[0]], [special[1]], [special[1]])
         self.max_length, self.separate_question = max_length, separate_question
-        self.shared, self.evidence_first = shared, evidence_first
+        self.shared, self.evidence_first, self.omit = shared, evidence_first, sorted(omit)
         # SentencePiece finds "[SEP]" in a text even when it is told not to.
         self._as_text = {} if self.template.causal else dict.fromkeys(special, tokenizer.unk_token_id)
 
     def settings(self) -> list[Any]:
         """All that decides the features, besides the question and this code."""
         choices = self.max_length, self.separate_question, self.shared, self.evidence_first, self.cutting
-        return [self.splitter.to_str(), self.template, *choices, discourse.CONNECTIVES]
+        return [self.splitter.to_str(), self.template, *choices, discourse.CONNECTIVES, *self.omit]
 
     def __call__(self, question: Question) -> Features:
         rows, cut = self.sequences(question)
@@ -135,6 +136,7 @@ class Featurizer:
 
     def sequences(self, question: Question) -> tuple[list[list[Part]], list[int]]:
         """Each option's parts as the model reads them, in order and equally many, and the tokens cut from `PARTS`."""
+        question = question.without(self.omit)
         separate, template = self._separates(question), self.template
         passage, asked, evidence, *options = self.parts(question)
         own = self.own_evidence(question)
@@ -181,6 +183,7 @@ class Featurizer:
 
     def parts(self, question: Question) -> list[Part]:
         """Passage, question, its evidence and each option, before any cut."""
+        question = question.without(self.omit)
         joined, stem = not self._separates(question), self._stem(question)
         return [
             self._part(Segment.PASSAGE, question.context, keeps_end=stem == Segment.PASSAGE),
@@ -193,7 +196,7 @@ class Featurizer:
         """Return each option's own evidence, before any cut."""
         if not any(question.option_evidence):
             return [Part(Segment.EVIDENCE, [], [])] * len(question.options)
-        joined = self._after_passage(question) or bool(question.evidence)
+        joined = self._after_passage(question.without(self.omit)) or bool(question.evidence)
         texts = map(" ".join, question.option_evidence)
         return [self._part(Segment.EVIDENCE, text, joined)._replace(own=True) for text in texts]
 
