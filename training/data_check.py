@@ -8,6 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 from mcreason.common.errors import UserError
+from mcreason.data.bank_summary import summarize, summary_lines
 from mcreason.data.overlap import folded, overlapping, question_key, short_digest, to_compare_with
 from mcreason.data.sources import Source
 from mcreason.data.twins import twin_groups
@@ -35,7 +36,7 @@ def check(source: Source, recipe: Recipe, against: Source | None = None) -> Repo
     """
     report = {"file": source.title, **_counts(source), "twins": _twins(source), "read": source.account()}
     overlap = _overlap(source, to_compare_with(against)) if against else None
-    return report | {"overlap": overlap, "cut": _cuts(source, recipe)}
+    return report | {"summary": summarize(source), "overlap": overlap, "cut": _cuts(source, recipe)}
 
 
 def _counts(source: Source) -> Report:
@@ -146,6 +147,8 @@ def describe(report: Report) -> str:
         f"{conflicts['count']:,} with conflicting labels{_such_as(conflicts)}"
     )
     lines["twins"] = f"{report['twins']['count']:,} of an earlier question{_such_as(report['twins'])}"
+    if report["labelled"]:
+        lines |= summary_lines(report["summary"])
     if overlap := report["overlap"]:
         lines["overlap"] = (
             f"{overlap['questions']:,} are in {overlap['file']}{_such_as(overlap)}; "

@@ -54,6 +54,7 @@ def test_the_report_in_words(check):
     assert "majority 50.0%" in text and "2 are in" in text and "1 (14.3%) at 64 tokens" in text
     assert "1 with conflicting labels (such as '4' at line 5)" in text
     assert "; 4 have their passage there\n" in text
+    assert "2 disagree, of 4 questions with a twin" in text and "no clear bias: the key is option number 1" in text
     assert "0 (0.0%) at 500 tokens" in check("model.max_length=500")
 
 
