@@ -126,7 +126,8 @@ def run(work: Work, resources: Resources, unit: str, warned: set[str]) -> None:
     ended, total = work.progress()
     if ended == total:
         return
-    slots, received = make_slots(resources, work.largest_recipes(), total - ended), []
+    # A CPU's results depend on the number of threads, so resumed runs get as many as they would have had.
+    slots, received = make_slots(resources, work.largest_recipes(), total - ended if resources.gpus else total), []
     log.info("Training %d at a time", len(slots))
 
     def note(number: int, frame: FrameType | None) -> None:
