@@ -3,13 +3,14 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mcreason.common.errors import UserError
 from mcreason.data.columns.values import SheetValue, Unreadable, as_saved
+from mcreason.data.parsing import Entry
 from mcreason.data.sources import Source
 from mcreason.inference.scoring import credit
 
@@ -25,10 +26,10 @@ MAX_EXACT = 10**15
 _TO_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
-class AnswerSheet:
-    def __init__(self, source: Source, scoring: str | None, workbook: bool, abstains: bool) -> None:
+class UserTable:
+    def __init__(self, source: Source, workbook: bool) -> None:
         """A pass over the file, which finds its columns, and what a workbook cannot hold, before any weights load."""
-        self.source, self.scoring, self.workbook, self.abstains = source, scoring, workbook, abstains
+        self.source, self.workbook = source, workbook
         columns: dict[str, None] = {}
         self.labelled = False
         for number, row in enumerate(source.entries(), start=2):
@@ -38,8 +39,25 @@ class AnswerSheet:
                 raise UserError(f"{source.title}, {row.place}: a workbook holds at most {excess}. Write CSV instead.")
         self.columns = list(columns)
 
+    def header_with(self, added: Sequence[str]) -> list[str]:
+        """If the file has the results of an earlier command, they stay, and the new columns are numbered."""
+        taken, names, number = {name.strip().lower() for name in self.columns}, added, 1
+        while taken.intersection(names):
+            number += 1
+            names = [f"{name} (run {number})" for name in added]
+        return [*self.columns, *names]
+
+    def cells(self, row: Entry) -> list[object]:
+        cells = [_cell(row.cells.get(name)) for name in self.columns]
+        return cells if self.workbook else list(map(as_saved, cells))
+
+
+class AnswerSheet(UserTable):
+    def __init__(self, source: Source, scoring: str | None, workbook: bool, abstains: bool) -> None:
+        super().__init__(source, workbook)
+        self.scoring, self.abstains = scoring, abstains
+
     def header(self) -> list[str]:
-        """If the file has the answers of an earlier `predict`, they stay, and the new columns are numbered."""
         added = ["predicted", "predicted_text", "probability"]
         if self.labelled:
             added.append("is_right")
@@ -48,19 +66,13 @@ class AnswerSheet:
         added.append("cut")
         if self.abstains:
             added.append("abstained")
-        taken, names, number = {name.strip().lower() for name in self.columns}, added, 1
-        while taken.intersection(names):
-            number += 1
-            names = [f"{name} (run {number})" for name in added]
-        return [*self.columns, *names]
+        return self.header_with(added)
 
     def rows(self, answers: Iterable["Answer"]) -> Iterator[Sequence[object]]:
         yield self.header()
         for row, answer in zip(self.source.entries(), answers, strict=True):
             chosen, label = answer.prediction, row.question.label
-            cells = [_cell(row.cells.get(name)) for name in self.columns]
-            cells = cells if self.workbook else list(map(as_saved, cells))
-            cells += [row.keys[chosen], row.question.options[chosen], answer.probabilities[chosen]]
+            cells = [*self.cells(row), row.keys[chosen], row.question.options[chosen], answer.probabilities[chosen]]
             if self.labelled:
                 cells.append(None if label is None else _mark(credit(answer.probabilities, label)))
             if self.scoring:
@@ -73,7 +85,7 @@ def _mark(share: float) -> bool | str:
 
 
 def _excess(rows: int, columns: int, cells: dict[str, Any]) -> str | None:
-    if rows > MAX_ROWS or columns > MAX_COLUMNS - 7:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS - 8:
         return f"{MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns"
     for name, value in cells.items():
         if isinstance(text := _cell(value), str) and len(_escaped(text)) > MAX_CELL_CHARACTERS:
@@ -102,15 +114,17 @@ def _escaped(text: str) -> str:
     return _TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text.replace("\r\n", "\n"))
 
 
-def write_workbook(file: BinaryIO, rows: Iterable[Sequence[object]]) -> None:
-    """One sheet, whose first row is its header."""
+def write_workbook(
+    file: BinaryIO, rows: Iterable[Sequence[object]], title: str = "answers", summary: Collection[Sequence[str]] = ()
+) -> None:
+    """One sheet, whose first row is its header, and a second if there are rows of `summary`."""
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.cell.cell import ERROR_CODES
     from openpyxl.styles import Font
 
     workbook = Workbook(write_only=True)
-    sheet = workbook.create_sheet("answers")
+    sheet = workbook.create_sheet(title)
     sheet.freeze_panes = "A2"
 
     def stored(value: object, bold: bool) -> object:
@@ -137,4 +151,8 @@ def write_workbook(file: BinaryIO, rows: Iterable[Sequence[object]]) -> None:
     except BaseException:
         sheet.close()  # its half-written XML would otherwise raise again when it is collected
         raise
+    if summary:
+        sheet = workbook.create_sheet("summary")
+        for row in summary:
+            sheet.append([stored(value, bold=False) for value in row])
     workbook.save(file)

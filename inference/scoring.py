@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 BINS = 10
 NO_VALUE = "(none)"
+FLAG_SEPARATOR = "; "
+"""Between the flags in one cell of an audit's sheet."""
 
 
 class Graded(NamedTuple):
@@ -51,7 +53,10 @@ def report(answers: Iterable["Answer"], fields: Sequence[str], seen: Sequence[bo
         outcomes.append(grade(answer.probabilities, answer.question.label))
         cut_count += bool(answer.cut)
         for field, members in groups.items():
-            for value in dict.fromkeys(answer.question.fields.get(field) or [NO_VALUE]):
+            values: Sequence[str] = answer.question.fields.get(field) or [NO_VALUE]
+            if field.partition(" (run ")[0] == "flags":
+                values = [flag for value in values for flag in value.split(FLAG_SEPARATOR)]
+            for value in dict.fromkeys(values):
                 members.setdefault(value, []).append(outcomes[-1])
     by = {
         field: {value: _scores(members[value]) for value in sorted(members, key=lambda each: -len(members[each]))}

@@ -11,7 +11,7 @@ from mcreason.launch.flags import take_overrides
 
 COMMANDS = (
     *("train", "evidence", "complete", "predict", "evaluate", "explain", "serve", "export", "data"),
-    *("search", "study", "runs", "compare", "plan", "bench", "doctor"),
+    *("audit", "search", "study", "runs", "compare", "plan", "bench", "doctor"),
 )
 """The modules of `launch/commands/`, in the order of `--help`."""
 

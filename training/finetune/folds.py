@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def check_folds(recipe: Recipe) -> None:
     """Refuse a number of folds that the data does not have."""
     if recipe.data.folds and not recipe.data.fold:
-        run_sources(_fold_recipe(recipe, 1, Path(recipe.output)))
+        run_sources(fold_recipe(recipe, 1, Path(recipe.output)))
 
 
 def cross_validate(recipe: Recipe, group: Group, train: Callable[[Recipe], dict[str, Any]]) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def cross_validate(recipe: Recipe, group: Group, train: Callable[[Recipe], dict[
         fold = folder / FOLDS / f"fold-{number}"
         if not group.on_main(fold.with_suffix(".json").exists):
             log.info("Fold %d of %d", number, count)
-            group.on_main(partial(_keep_answers, fold, train(_fold_recipe(recipe, number, fold))))
+            group.on_main(partial(keep_answers, fold, train(fold_recipe(recipe, number, fold))))
         results.append(group.on_main(partial(_close_fold, fold)))
     estimate = _pooled(results)
     group.on_main(partial(_write, folder, results, estimate))
@@ -46,14 +46,14 @@ def cross_validate(recipe: Recipe, group: Group, train: Callable[[Recipe], dict[
     return {"cross_validation": estimate}
 
 
-def _fold_recipe(recipe: Recipe, number: int, folder: Path) -> Recipe:
+def fold_recipe(recipe: Recipe, number: int, folder: Path) -> Recipe:
     """Only its last step is scored: choosing a step on the held-out questions would flatter the estimate."""
     data = replace(recipe.data, fold=number, dev=None, dev_fraction=None, dev_limit=None, test=None)
     train = replace(recipe.train, eval_every=sys.maxsize, patience=None, report_to=[], profile=False)
     return replace(recipe, output=str(folder), data=data, train=train)
 
 
-def _keep_answers(fold: Path, summary: dict[str, Any]) -> None:
+def keep_answers(fold: Path, summary: dict[str, Any]) -> None:
     lines = (fold / DEV_PREDICTIONS).read_text(encoding="utf-8").splitlines()
     temperature = read_json(fold / MODEL / MANIFEST)["temperature"]
     answers = [json.loads(line) | {"temperature": temperature} for line in lines]

@@ -10,4 +10,4 @@ DEV_PREDICTIONS, FOLD_PREDICTIONS = locate.DEV_PREDICTIONS, locate.FOLD_PREDICTI
 SUMMARY, LOCK, TEST_PREDICTIONS = "summary.json", ".lock", "test_predictions.jsonl"
 FOLDS, CROSS_VALIDATION, UNTRAINED, PROFILE = "folds", "cross_validation.json", "untrained.json", "profile"
 SEARCH, STUDY, BEST_RECIPE = "search.json", "study.json", "best.yaml"
-SEARCH_RESULT = "result.json"
+SEARCH_RESULT, AUDIT = "result.json", "audit.json"
