@@ -177,8 +177,8 @@ def test_each_piece_shows_its_source_and_its_option(informed, visit, position):
     assert [texts(piece, ".source, .owner") for piece in pieces] == [["textual"], ["factual"], ["factual"], *own]
     assert texts(tab, ".piece .text") == list(found.question.all_evidence)
     textual, factual, retrieved = words(tab, ".legend > span:visible")[:3]
-    assert textual.startswith("textual is a sentence that a language model wrote") and retrieved.startswith("retrieved")
-    assert factual.startswith("factual is a fact") and "knowledge graph" in factual
+    assert textual.startswith("textual: a sentence that a language model wrote") and retrieved.startswith("retrieved")
+    assert factual.startswith("factual: a fact") and "knowledge graph" in factual
     assert [texts(piece, ".without span") for piece in pieces] == [
         [f"{share:.1%}" for share in piece.without] for piece in found.evidence
     ]

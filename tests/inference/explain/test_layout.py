@@ -12,7 +12,8 @@ from mcreason.modeling.config import CEGIConfig, DaGATNConfig
 
 pytestmark = pytest.mark.slow
 
-WIDTHS = 320, 360, 375, 960, 1920  # at 960 px a question first has two columns
+# 305 px is what a scroll bar leaves of 320, and at 960 a question first has two columns.
+WIDTHS = 305, 320, 360, 375, 390, 960, 1920
 PAPER = 700  # px between the margins of A4
 GRAPHS = DaGATNConfig(steps=2, option_edges=True)
 WORD = "Donaudampfschifffahrtsgesellschaft" * 3
@@ -94,11 +95,13 @@ PAGES = {
     "100% in routing": lambda _, informed: in_full(explain(informed("cegi"), [PLAIN])),
 }
 
-# Opens all that folds, and checks the page as it comes and after each choice. Of a long row of tabs, the first three.
+# Opens all that folds, and checks the page as it comes and after each choice: of the first three tabs in a row,
+# or of the filters and orders if there are no tabs.
 IN_EVERY_STATE = """() => {
     document.querySelectorAll("details").forEach(each => each.open = true);
     const found = faults.layout();
-    for (const input of document.querySelectorAll("label:nth-of-type(-n + 3) > input:not(:checked)")) {
+    const choices = document.querySelector("main:has(input)") ?? document;
+    for (const input of choices.querySelectorAll("label:nth-of-type(-n + 3) > input:not(:checked)")) {
         if (!input.checkVisibility()) continue;
         const before = document.querySelector(`[name="${input.name}"]:checked`);
         input.checked = true;
