@@ -58,7 +58,7 @@ def hub_of(folders, cache):
             content = files.get(name) or json.dumps(listing if "/tree/" in self.path else about).encode()
             headers = {"Content-Length": len(content), "ETag": digests.get(name), "X-Repo-Commit": commit}
             if repository and ("/resolve/" in self.path and name not in files or "additional_chat" in name):
-                headers["X-Error-Code"] = "EntryNotFound"
+                content, headers = b"", headers | {"X-Error-Code": "EntryNotFound", "Content-Length": 0}
             self.send_response(404 if not repository or "X-Error-Code" in headers else 200)
             for header in headers.items():
                 self.send_header(*header)

@@ -195,6 +195,8 @@ def test_an_adapter_and_its_base_load_from_the_hub(adapter, llama, tmp_path):
     with hub_of({"owner/adapter": adapter, "owner/base": llama[0].name_or_path}, tmp_path / "hub") as variables:
         fetched = json_lines(shell(*MCREASON, "predict", "owner/adapter", file, **variables).stdout)
     assert fetched[0]["probabilities"] == pytest.approx(expected[0]["probabilities"], abs=1e-5)
+    offline = shell(*MCREASON, "predict", "owner/adapter", file, **variables, HF_HUB_OFFLINE="1")
+    assert json_lines(offline.stdout) == fetched
 
 
 @pytest.mark.slow
