@@ -3,7 +3,8 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, pairwise
+from statistics import median
 from typing import NamedTuple
 
 from mcreason.data.documents.sentences import is_ended
@@ -48,6 +49,8 @@ def without_margins(pages: Iterable[Page]) -> Iterator[Page]:
             page, outer = middle
             others = [(other[0].number, line) for other in window if other and other is not middle for line in other[1]]
             running = {line for line in outer if _is_running(line, page, others)}
+            if len(running) == len(page.lines):  # then a sentence that returns is the page's content
+                running = {line for line in running if not is_ended(line.text)}
             yield page._replace(lines=[line for line in page.lines if line not in running])
 
 
@@ -55,6 +58,7 @@ def _outer_lines(page: Page) -> list[PlacedLine]:
     """The first and last few rows, if they are in a margin, and a gap or another size sets them off from the body."""
     outer: list[PlacedLine] = []
     downward = sorted(page.lines, key=lambda line: -line.y)
+    usual = median(upper.y - lower.y for upper, lower in pairwise(downward)) if len(downward) > 2 * MAX_ROWS else 0
     for lines, edge in (downward, page.top), (downward[::-1], page.bottom):
         rows, count = 1, 0
         for index, line in enumerate(lines):
@@ -62,7 +66,7 @@ def _outer_lines(page: Page) -> list[PlacedLine]:
                 break
             inner = lines[index + 1] if index + 1 < len(lines) else None
             step = abs(line.y - inner.y) if inner else page.top - page.bottom
-            if step > 1.5 * line.size or (inner and inner.size > 1.1 * line.size):
+            if step > max(1.5 * line.size, 1.2 * usual) or (inner and inner.size > 1.1 * line.size):
                 count = index + 1
             rows += step > line.size / 2
         outer += lines[:count]
@@ -73,12 +77,11 @@ def _is_running(line: PlacedLine, page: Page, others: list[tuple[int, PlacedLine
     if len(line.text) < 200 and _PAGE_NUMBER.fullmatch(line.text):
         return True
     level = [(number, other) for number, other in others if abs(other.y - line.y) < line.size / 2]
-    if len(page.lines) > 1 and any(other.text == line.text for _, other in level):
-        return True
+    returns = any(other.text == line.text for _, other in level)
     if is_ended(line.text):
-        return False
+        return returns
     # The title beside a page's number changes with the section, but the number keeps step with the pages.
-    return any(
+    return returns or any(
         _offsets(line.text, page.number, other.text) & _offsets(other.text, number, line.text)
         for number, other in level
     )

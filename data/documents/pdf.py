@@ -18,7 +18,7 @@ from pypdfium2 import raw as pdfium
 from mcreason.common.errors import UserError
 from mcreason.data.documents.margins import Page, PlacedLine, without_margins
 from mcreason.data.documents.sentences import is_ended
-from mcreason.data.documents.wrapping import Paragraph, TextLine, unwrap
+from mcreason.data.documents.wrapping import FULL, Paragraph, TextLine, unwrap
 
 MAX_PAGES = 50_000
 STAMP_CHARACTERS = 100
@@ -184,6 +184,10 @@ def _lines(pages: Iterator[Page]) -> Iterator[TextLine]:
                 yield placed
                 above = line
             previous = line
+        widths = [line.width for line in lines[-20:] if above and _same_size(line.size, above.size)]
+        if above and above.width < 0.7 * max(widths, default=0):
+            yield from (_BLANK, *waiting, _BLANK)  # The page's end hides the gap after a paragraph's short last line.
+            above, waiting = None, []
     yield from waiting
 
 
@@ -198,8 +202,11 @@ def _usual(lines: list[PlacedLine]) -> tuple[float, float]:
     # The parts of formulas and tables have distances of their own, so long lines that go on count before them.
     within = [step for upper, step in steps if len(upper.text) >= 30 and not is_ended(upper.text)]
     found = sorted(within or [step for _, step in steps] or [size])
-    # Text is double-spaced at most, so if all lines are further apart, each is a paragraph.
-    return size, min(found[len(found) // 4], 2.2 * size)
+    pitch = found[len(found) // 10]
+    # Lines that are far apart are double-spaced if they are of one length, and else each is a paragraph.
+    width = max((line.width for line in body), default=0)
+    is_even = sum(line.width >= FULL * width for line in body) >= 0.4 * len(body)
+    return size, min(pitch, 2.2 * size) if is_even or pitch < 1.6 * size else min(found[0], 1.3 * size)
 
 
 def _same_size(one: float, other: float) -> bool:

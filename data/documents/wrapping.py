@@ -67,7 +67,7 @@ def unwrap(lines: Iterable[TextLine], may_be_facts: bool) -> Iterator[Paragraph]
     for window in _windows(lines):
         runs = list(_runs(window))
         wrapped = [_is_wrapped(run) for run in runs]
-        width = _prose_width(runs, wrapped)
+        width = _prose_width(runs, wrapped, least_full=0.8 if may_be_facts else 0.6)
         is_prose = not may_be_facts or width or _has_a_paragraph_a_line(runs)
         joiner = Joiner([line.text for line in window])
         for run, is_wrapped in zip(runs, wrapped, strict=True):
@@ -147,7 +147,7 @@ def _is_wrapped(run: Run) -> bool:
     """Whether the run by itself shows that it was wrapped."""
     broken = [(line, following) for line, following in pairwise(run) if not is_ended(line.text)]
     is_whole = _is_closed(run[-1].text)
-    if not broken or len(broken) < 0.2 * len(run) or not (is_whole or len(run) > 3):
+    if not broken or len(broken) < min(10, 0.2 * len(run)) or not (is_whole or len(run) > 3):
         return False
     inner = sum(map(_has_several_sentences, run))
     if len(broken) > 8 * (inner + len(run) - len(broken) - (not is_whole)):
@@ -167,18 +167,20 @@ def _is_wrapped(run: Run) -> bool:
     return inner >= 0.1 * len(run) or (has_no_case and len(starts) == 1 and len(run) <= 10)
 
 
-def _prose_width(runs: list[Run], wrapped: list[bool]) -> float:
+def _prose_width(runs: list[Run], wrapped: list[bool], least_full: float) -> float:
     """The width to which the window as a whole was wrapped, or 0."""
     proven = [run for run, is_wrapped in zip(runs, wrapped, strict=True) if is_wrapped]
     if proven and _characters(proven) >= 0.3 * _characters(runs):
         return median(map(_width, proven))
-    # With no punctuation to go by, only the shape tells: every line is full but each paragraph's last.
-    long = [run for run in runs if len(run) > 1]
-    if len(long) < 3 or not _share(not is_ended(line.text) for run in long for line in run[:-1]) >= 0.5:
+    # With no capitals or stops to go by, only the shape tells: lines that go on are full, and those that end are not.
+    broken = [pair for run in runs for pair in pairwise(run) if not is_ended(pair[0].text)]
+    if len(broken) < 3:
         return 0
-    width = _width([line for run in runs for line in run])
-    full = _share(_is_full(*pair, width) for run in long for pair in pairwise(run))
-    return width if full >= 0.95 and _share(run[-1].width < FULL * width for run in long) >= 0.6 else 0
+    width = _width([line for line, _ in broken])
+    last = [line for run in runs for line in run if line is run[-1] or is_ended(line.text)]
+    is_margin = _share(line.width * FULL > width for line in last) < 0.01
+    ends_short = len(last) >= 3 and _share(line.width < FULL * width for line in last) >= 0.5
+    return width if is_margin and ends_short and _share(_is_full(*pair, width) for pair in broken) >= least_full else 0
 
 
 def _characters(runs: list[Run]) -> int:

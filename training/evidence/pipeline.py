@@ -52,7 +52,9 @@ def _check_given(data: Mapping[str, Source]) -> None:
             )
 
 
-def trainings_of(config: EvidenceConfig, data: Mapping[str, Source], only: str | None) -> dict[str, Training]:
+def trainings_of(
+    config: EvidenceConfig, data: Mapping[str, Source], only: str | None, run: Path | None = None
+) -> dict[str, Training]:
     """Each source's training, with its input read and checked."""
     names = [name for name in config.sources if only in (None, name)]
     trainings: dict[str, Training] = {}
@@ -61,7 +63,7 @@ def trainings_of(config: EvidenceConfig, data: Mapping[str, Source], only: str |
     if "factual" in names:
         trainings["factual"] = FactualTraining(config.factual)
     if "retrieved" in names:
-        trainings["retrieved"] = RetrievedTraining(config.retrieved)
+        trainings["retrieved"] = RetrievedTraining(config.retrieved, run)
     return trainings
 
 
@@ -76,7 +78,7 @@ class EvidencePipeline:
         self.recipe, self.config, self.data, self.cluster = recipe, config, data, cluster
         if "given" in config.sources:
             _check_given(data)
-        self.trainings = trainings_of(config, data, only)
+        self.trainings = trainings_of(config, data, only, Path(recipe.output).expanduser())
         self.digests = {
             **digests,
             **{key: value for each in self.trainings.values() for key, value in each.digests.items()},

@@ -7,24 +7,34 @@ from pathlib import Path
 
 from mcreason.common.errors import UserError
 from mcreason.common.files import link_tree
+from mcreason.data.documents.corpus import corpus_digest, corpus_path
 from mcreason.inference.lookup import open_corpus
 from mcreason.modeling.evidence.retrieval import stored
 from mcreason.modeling.evidence.retrieval.encoder_files import EncoderFiles
 from mcreason.modeling.evidence.retrieval.index import SentenceIndex
 from mcreason.training.config.evidence_config import RetrievedConfig
 from mcreason.training.evidence.stages import Report, Stages
-from mcreason.training.runs.names import MODEL
+from mcreason.training.runs.names import EVIDENCE, MODEL, SUMMARY
 
 KEY = "evidence.retrieved"
 
 
 class RetrievedTraining:
-    def __init__(self, config: RetrievedConfig) -> None:
+    def __init__(self, config: RetrievedConfig, run: Path | None = None) -> None:
         """Reads and checks the corpus, by indexing it into the cache, and finds the encoder's files."""
         if not config.corpus:
             raise UserError(f"evidence.sources has `retrieved`, so {KEY}.corpus must name a file or a folder")
-        self.config, self.corpus = config, open_corpus(config.corpus, f"{KEY}.corpus=PATH")
-        self.digests = {f"{KEY}.corpus": self.corpus.record.digest}
+        self.config = config
+        try:
+            self.corpus = open_corpus(config.corpus, f"{KEY}.corpus=PATH")
+            digest = self.corpus.record.digest
+        except UserError:
+            # A release indexed the raw lines of files that are now refused, and its run goes on with that index.
+            is_file = Path(config.corpus).expanduser().is_file()
+            if not (run and (run / EVIDENCE / stored.KIND / SUMMARY).exists() and is_file):
+                raise
+            digest = corpus_digest(corpus_path(config.corpus))
+        self.digests = {f"{KEY}.corpus": digest}
         self.encoder = None if config.method == "bm25" else EncoderFiles(config.encoder)
         if self.encoder and self.encoder.is_local:  # one from the Hub is pinned by the stage
             self.digests[f"{KEY}.encoder"] = self.encoder.digest()

@@ -1,6 +1,6 @@
 import pytest
 
-from books import SCAN, column, line, read, texts, write_pdf
+from books import SCAN, column, line, read, texts, write_book_pdf, write_pdf
 from mcreason.common.errors import UserError
 from mcreason.data.documents import pdf
 from mcreason.data.documents.corpus import read_corpus
@@ -74,10 +74,21 @@ def test_a_raised_letter_another_font_or_a_formula_does_not_break_a_sentence(tmp
     ]
 
 
+@pytest.mark.parametrize("stop", [".", ""])
+def test_facts_that_are_each_a_paragraph_are_whole_though_few_are_wrapped(tmp_path, stop):
+    long = "a magnet attracts iron and nickel and it leaves copper and gold just where they are"
+    facts = [f"owl {number} sleeps in a tree" if number % 13 != 5 else long for number in range(100)]
+    assert texts(write_book_pdf(tmp_path / "a.pdf", [fact + stop for fact in facts])) == [f"{each}." for each in facts]
+
+
 def test_lines_that_only_look_like_headers_or_prose_are_kept_as_they_are(tmp_path):
     facts = [[f"Owl {page} sleeps.", "", f"Fish {page} swims."] for page in (1, 2, 3)]
     path = write_pdf(tmp_path / "facts.pdf", [column(lines, y=750) for lines in facts])
     assert texts(path) == [text for lines in facts for text in lines if text]
+    spaced = [f"Owl {number} sleeps." for number in range(20)]
+    for lines in spaced, spaced[:2]:
+        page = "".join(line(text, 750 - 20 * row) for row, text in enumerate(lines))
+        assert texts(write_pdf(path, [page, page])) == lines * 2
     lines = ["cork floats on still water", "ice melts in the hot sun", "Owls . . . . . . . . 12"]
     assert texts(write_pdf(path, [column(lines)])) == [f"{text}." for text in lines[:2]]
 

@@ -54,6 +54,13 @@ def test_wrapped_lines_are_joined(tmp_path, width, case):
     assert read(tmp_path, "book.txt", "\r\n".join(lines)) == [*sentences, *sentences[::-1], sentences[0]]
 
 
+@pytest.mark.parametrize(("stop", "gap"), [(".", "\n"), ("", "\n\n")])
+def test_facts_in_small_letters_that_were_wrapped_one_by_one_are_joined(tmp_path, stop, gap):
+    facts = [FACTS[0], f"{FACTS[1]} but not copper", f"{FACTS[2]} as {FACTS[3]}"] * 10
+    content = gap.join(textwrap.fill(fact + stop, 45) for fact in facts)
+    assert read(tmp_path, "facts.txt", content) == [f"{fact}." for fact in facts]
+
+
 def test_headings_and_lists_stand_apart_from_the_prose_around_them(tmp_path):
     text = """
         Owls

@@ -13,7 +13,7 @@ from mcreason.modeling.inputs.features import Segment
 from mcreason.modeling.reader import Reader
 from mcreason.training.config.evidence_config import RetrievedConfig
 from mcreason.training.evidence.retrieved import RetrievedTraining
-from support import command, json_lines, write_questions
+from support import command, json_lines, stop_after, write_questions
 
 
 @pytest.fixture
@@ -119,3 +119,14 @@ def test_a_damaged_evidence_file_is_made_again(retrieved_job):
     (retrieved_job.folder / "summary.json").unlink()
     assert retrieved_job.train()["dev_count"] == 7
     assert path.read_text() == whole
+
+
+def test_a_stopped_run_keeps_its_index_though_its_corpus_would_now_be_refused(retrieved_job, tmp_path, monkeypatch):
+    stop_after(1, retrieved_job)
+    (path := retrieved_job.folder / "evidence/dev.jsonl").rename(tmp_path / "before.jsonl")
+    monkeypatch.setenv("MCREASON_CACHE", str(tmp_path / "new-cache"))
+    monkeypatch.setattr("mcreason.data.documents.corpus.MAX_SENTENCES", 1)
+    with pytest.raises(UserError, match="more sentences than the limit"):
+        retrieved_job.at("new").train()
+    retrieved_job.train()
+    assert path.read_text() == (tmp_path / "before.jsonl").read_text()
