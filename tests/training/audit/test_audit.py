@@ -84,6 +84,8 @@ def test_a_telltale_word_makes_a_question_easy(audit, tmp_path, trained):
 
 
 def test_wrong_keys_come_first_in_the_users_own_sheet(audit, words, tmp_path, trained, recipes):
+    model = trained("plain")
+    recipes.clear()
     questions = bank(160, 1, passages=True)
     questions.append(replace(questions[1], id="copy", options=questions[1].options[::-1], label=questions[1].label))
     questions[8:16] = [replace(each, label=(each.label + 1) % 4) for each in questions[8:16]]
@@ -108,7 +110,7 @@ def test_wrong_keys_come_first_in_the_users_own_sheet(audit, words, tmp_path, tr
     workbook.save(tmp_path / "bank.xlsx")
     for name in "audit.xlsx", "audit.csv":
         command("audit", tmp_path / "bank.xlsx", *words(name, "train.epochs=4")[2:])
-        scores = json.loads(command("evaluate", trained("plain"), tmp_path / name, "--by=flags", "--json"))
+        scores = json.loads(command("evaluate", model, tmp_path / name, "--by=flags", "--json"))
         counts = {flag: each["count"] for flag, each in scores["by"]["flags"].items() if flag != "(none)"}
         assert counts == {flag: count for flag, count in summary["flags"].items() if count}
     assert len(recipes) == 12
