@@ -71,7 +71,8 @@ class FoldRuns(RunSet):
             assert held
             for view, recipe in recipes.items():
                 own = fold_recipe(_reseeded(recipe, seed), fold, folder)
-                own.output = str(folder / "runs" / identity(flatten(to_tree(own)) | digests, weights))
+                name = identity(flatten(to_tree(own)) | digests, weights, own.train.precision)
+                own.output = str(folder / "runs" / name)
                 job = Job.of(f"{view}, seed {seed + 1}, fold {fold}", own)
                 inputs.expect(job, whole, digests)
                 self.places[job] = view, seed, sorted(held.positions)

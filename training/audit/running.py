@@ -41,12 +41,14 @@ class Audit:
         self.settings = {"output": str(output.with_name(f"{output.stem}-work")), **overrides, "data.train": file}
         self.settings |= {"data.dev_fraction": None, "data.folds": overrides.get("data.folds") or FOLDS}
         recipe = checked_recipe("finetune", self.settings)
-        source = Source(file, mend=recipe.data.mend, config=recipe.data)
-        self.questions = list(source.labelled())
-        self.sheet = AuditSheet(source, output.suffix.lower())
+        self.source = Source(file, mend=recipe.data.mend, config=recipe.data)
+        self.questions = list(self.source.labelled())
+        self.sheet = AuditSheet(self.source, output.suffix.lower())
         seen = seen_before(recipe)
         if known := sum(question in seen for question in self.questions):
             raise UserError(f"the starting model was trained on {known:,} of these questions, so it cannot judge them")
+        if not seen.complete:
+            log.warning("The starting model kept no record of its training. If it saw these questions, it is no judge.")
 
     def run(self, train: Runner) -> dict[str, Any]:
         """Write the sheet, and return the summary."""
@@ -81,6 +83,7 @@ class Audit:
             return f"{name}, not trained on so small a bank", _untrained_answers(model, self.questions, views)
         recipes = {view: view_recipe(recipe, view, count, "train.epochs" in self.settings) for view in views}
         runs = FoldRuns(Path(recipe.output).expanduser(), recipes, self.seeds)
+        self.source.files.check_unchanged([self.file])  # the runs have read it anew, and guard it from here on
         return f"{name}, {self.seeds} seeds of {recipe.data.folds} folds", runs.answers(train)
 
 

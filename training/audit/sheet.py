@@ -6,7 +6,9 @@ from typing import Any, TextIO
 from mcreason.common.errors import UserError
 from mcreason.common.json_text import json_line
 from mcreason.data.bank_summary import Duplicate
+from mcreason.data.columns.values import is_empty
 from mcreason.data.datasets.submissions import write_csv
+from mcreason.data.parsing import Entry
 from mcreason.data.show import json_rows
 from mcreason.data.sources import Source
 from mcreason.inference.answer_sheet import UserTable, write_workbook
@@ -22,6 +24,8 @@ class AuditSheet:
         if suffix not in (".xlsx", ".csv", ".jsonl"):
             raise UserError("the output's name must end in .xlsx, .csv or .jsonl")
         self.entries = list(source.entries())
+        if source.config.blank_context == "above" and (read := source.account()):
+            self.entries = [_with_passage(entry, read["columns"].get("context", [])) for entry in self.entries]
         self.table = None if suffix == ".jsonl" else UserTable(source, workbook=suffix == ".xlsx")
         self.records = [] if self.table else list(json_rows(source, keep_columns=True))
 
@@ -62,3 +66,9 @@ class AuditSheet:
             "place": self.entries[index].place,
             "note": note,
         }
+
+
+def _with_passage(entry: Entry, columns: Sequence[str]) -> Entry:
+    """Fill in a blank that stands for the passage above, since sorting puts another row there."""
+    blank = [name for name, cell in entry.cells.items() if " ".join(name.lower().split()) in columns and is_empty(cell)]
+    return entry._replace(cells=entry.cells | dict.fromkeys(blank, entry.question.context))

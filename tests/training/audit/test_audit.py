@@ -157,6 +157,15 @@ def test_a_small_bank_is_judged_by_the_untrained_model(audit, backbone, recipes,
     assert flagged(rows, "passage not needed") == {each.id for each in questions if each.context}
 
 
+def test_a_sorted_row_keeps_the_passage_that_was_above_it(backbone, tmp_path):
+    (file := tmp_path / "bank.csv").write_text("Passage,Question,A,B,Key\nx,is 1,a,b,A\n,is 2,a,b,B\ny,is 3,a,b,A\n")
+    command(
+        "audit", file, f"model.backbone={backbone('nli-bert')}", "data.blank_context=above", "-o", tmp_path / "a.csv"
+    )
+    rows = csv.DictReader((tmp_path / "a.csv").read_text().splitlines())
+    assert {row["Question"]: row["Passage"] for row in rows} == {"is 1": "x", "is 2": "x", "is 3": "y"}
+
+
 def test_bad_input_is_refused_before_training(audit, words, tmp_path, recipes):
     questions = bank(8)
     for given, more, message in [
