@@ -29,8 +29,10 @@ def evaluate(
         raise UserError(f"no question in {job.source.title} has a field {min(unknown)}; their other fields: {known}")
     records = _training_records(job, seen)
     answered: list[float | None] = []  # each question's credit, or None where the model abstained
+    sourced: list[bool] = []
 
     def noted(answer: "Answer") -> "Answer":
+        sourced.append(bool(answer.sources))
         if job.abstains and answer.question.label is not None:
             answered.append(None if answer.abstained else scoring.credit(answer.probabilities, answer.question.label))
         return answer
@@ -45,6 +47,10 @@ def evaluate(
         scores["unlabelled"] = job.unlabelled
     if job.scoring:
         scores["scoring"] = job.scoring
+    if evidence != "none" and job.cites:
+        lookups = [model.lookup.describe() for model in job.models if model.lookup]
+        scores["retrieval"] = [each for index, each in enumerate(lookups) if each not in lookups[:index]]
+        scores["sourced_count"] = sum(sourced)
     if evidence != "own":
         scores["evidence"] = evidence
     return scores

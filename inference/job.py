@@ -81,6 +81,8 @@ class AnswerJob:
         """The mean of the models' answers. No weights load until the first is drawn."""
         from mcreason.inference.answering import averaged
 
+        if evidence != "none":
+            _ = [model.lookup for model in self.models]  # a missing corpus is refused before any model loads
         threshold, answered = self.find_threshold(group, evidence), 0
         for answer in averaged([self.answers_of(model, group, evidence) for model in self.models]):
             yield (answer := answer.judged(threshold))

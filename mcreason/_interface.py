@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
@@ -93,7 +93,8 @@ class Model:
 
         self._found.require_trained()
         chosen = as_questions(questions, settings, self._found.mend)
-        return explain(cast("Answerer", self._model), chosen, only=only, limit=limit)
+        page = explain(cast("Answerer", self._model), chosen, only=only, limit=limit)
+        return replace(page, inputs=(*page.inputs, *self._found.options.lookup.inputs()))
 
 
 def load(

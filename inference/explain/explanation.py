@@ -65,6 +65,8 @@ class Piece:
     """The probabilities when this piece alone is left out; None if the model read none of it."""
     option: int | None
     """The option that it belongs to; None if it is the whole question's."""
+    place: str = ""
+    """The file and page of a retrieved sentence."""
 
 
 @dataclass(frozen=True)

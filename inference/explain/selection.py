@@ -12,11 +12,12 @@ from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 from mcreason.common.question import Question
 from mcreason.data.sources import Source
-from mcreason.inference.answering import Answerer
+from mcreason.inference.answering import Answerer, mean_of_scores
+from mcreason.inference.citations import has_retrieved, without_retrieved
 from mcreason.inference.explain import ablation, inside, text
 from mcreason.inference.explain.explanation import Explanation, Option, Outcome
 from mcreason.inference.explain.page import VIEWS, Description, LeftOut, Only, Page
-from mcreason.inference.job import model_folders
+from mcreason.inference.job import model_inputs
 from mcreason.inference.models import FoundModel
 from mcreason.modeling.evidence.evidence_sources import add_evidence
 from mcreason.modeling.heads.entailment import GATE_SCALE
@@ -38,7 +39,7 @@ def explain_file(found: FoundModel, source: Source, *, only: Only = "all", limit
         raise UserError(f"--only wrong needs the right answers, and {source.title} has none. Try --only unsure.")
     page = explain(cast(Answerer, found.open(Group())), source, only=only, limit=limit)
     title = "Standard input" if source.name == "-" else Path(source.name).name
-    return replace(page, title=title, inputs=(source.name, *model_folders(found)))
+    return replace(page, title=title, inputs=(source.name, *model_inputs(found)))
 
 
 def explain(model: Answerer, questions: Iterable[Question], *, only: Only = "all", limit: int | None = LIMIT) -> Page:
@@ -79,7 +80,7 @@ def explain(model: Answerer, questions: Iterable[Question], *, only: Only = "all
 
 def _answer(model: Answerer, questions: dict[int, Question]) -> Iterator[tuple[Outcome, list[str]]]:
     evidenced = list(add_evidence(questions.values(), model.sources))
-    rows = model.probabilities([model.featurizer(each.question) for each in evidenced])
+    rows, _ = model.final_score([each.question for each in evidenced])
     for number, (question, sources), probabilities in zip(questions, evidenced, rows, strict=True):
         yield Outcome(number, question, probabilities), sources
 
@@ -96,6 +97,10 @@ def _explain(model: Answerer, outcome: Outcome, sources: list[str]) -> Explanati
         for index, reading in enumerate(readings)
     ]
     evidence, without_evidence = ablation.pieces(model, question, sources, readings)
+    without_head = seen.without_head if seen else None
+    if without_head and model.reads_twice and has_retrieved(question):
+        bare = inside.trace(model, model.featurizer(without_retrieved(question))).without_head
+        without_head = bare and mean_of_scores(bare, without_head)
     cut = dict(zip(PARTS, features["cut"], strict=True))
     return Explanation(
         **vars(outcome),
@@ -105,7 +110,7 @@ def _explain(model: Answerer, outcome: Outcome, sources: list[str]) -> Explanati
         evidence=evidence,
         without_evidence=without_evidence,
         cut={segment: tokens for segment, tokens in cut.items() if tokens},
-        without_head=seen.without_head if seen else None,
+        without_head=without_head,
     )
 
 

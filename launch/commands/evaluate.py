@@ -74,6 +74,9 @@ def _lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:
         yield f"{scores['cut_count']} cut to the model's length"
     if "scoring" in scores:
         yield f"scoring: {scores['scoring']}"
+    if searches := scores.get("retrieval"):
+        how = " and ".join(f"{each['corpus']} ({each['method']}, top {each['top_k']})" for each in searches)
+        yield f"{scores['sourced_count']} of {scores['count']} read sentences from {how}"
     if "evidence" in scores:
         yield f"answered {CONTROLS[scores['evidence']]}"
     if "unlabelled" in scores:
