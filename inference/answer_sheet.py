@@ -12,6 +12,7 @@ from mcreason.common.errors import UserError
 from mcreason.data.columns.values import SheetValue, Unreadable, as_saved
 from mcreason.data.parsing import Entry
 from mcreason.data.sources import Source
+from mcreason.inference.citations import as_cell
 from mcreason.inference.scoring import credit
 
 if TYPE_CHECKING:
@@ -53,9 +54,11 @@ class UserTable:
 
 
 class AnswerSheet(UserTable):
-    def __init__(self, source: Source, scoring: str | None, workbook: bool, abstains: bool) -> None:
+    def __init__(
+        self, source: Source, scoring: str | None, workbook: bool, abstains: bool, cites: bool = False
+    ) -> None:
         super().__init__(source, workbook)
-        self.scoring, self.abstains = scoring, abstains
+        self.scoring, self.abstains, self.cites = scoring, abstains, cites
 
     def header(self) -> list[str]:
         added = ["predicted", "predicted_text", "probability"]
@@ -66,6 +69,8 @@ class AnswerSheet(UserTable):
         added.append("cut")
         if self.abstains:
             added.append("abstained")
+        if self.cites:
+            added.append("sources")
         return self.header_with(added)
 
     def rows(self, answers: Iterable["Answer"]) -> Iterator[Sequence[object]]:
@@ -77,7 +82,18 @@ class AnswerSheet(UserTable):
                 cells.append(None if label is None else _mark(credit(answer.probabilities, label)))
             if self.scoring:
                 cells.append(self.scoring)
-            yield [*cells, ", ".join(answer.cut) or None, *[answer.abstained] * self.abstains]
+            cells += [", ".join(answer.cut) or None, *[answer.abstained] * self.abstains]
+            if self.cites:
+                cited = as_cell(answer.sources or (), chosen)
+                cells.append((_fitted(cited) if self.workbook else cited) or None)
+            yield cells
+
+
+def _fitted(lines: str) -> str:
+    """As many whole lines as a workbook's cell holds."""
+    while len(_escaped(lines)) > MAX_CELL_CHARACTERS:
+        lines = lines[: MAX_CELL_CHARACTERS - 1].removesuffix("\n…").rpartition("\n")[0] + "\n…"
+    return lines
 
 
 def _mark(share: float) -> bool | str:

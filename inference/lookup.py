@@ -13,6 +13,7 @@ from mcreason.common.cached_folders import is_whole
 from mcreason.common.checksums import verify_checksums
 from mcreason.common.errors import UserError
 from mcreason.common.files import cache_folder, read_json
+from mcreason.common.hub import split_revision
 from mcreason.common.settings import validate
 from mcreason.data.documents.corpus import corpus_files, corpus_path
 from mcreason.inference.locate import EVIDENCE, MODEL, is_checkpoint, saved_in
@@ -23,6 +24,9 @@ from mcreason.modeling.evidence.retrieval.stored import KIND, holds_index, read_
 
 log = logging.getLogger(__name__)
 
+MIN_SIMILARITY = 0.45
+"""The default for a model that was not trained with a corpus, which weak matches only confuse. It was chosen on
+training questions for the default encoder, and other encoders' cosines have other scales."""
 _STAGES = f"{EVIDENCE}/{KIND}/{MODEL}", f"{EVIDENCE}/{KIND}-*/{KIND}/{MODEL}"
 """Where a run keeps its index, and where a search or a study keeps those of its runs."""
 _LEVELS_UP = 6
@@ -37,6 +41,7 @@ class LookupOptions:
     method: str | None = None
     top_k: int | None = None
     encoder: str | None = None
+    min_similarity: float | None = None
 
     def __post_init__(self) -> None:
         self.applied_to(RetrievalConfig())
@@ -73,9 +78,13 @@ def source_folder(model: Path) -> Path | None:
 def plan_lookup(model: str, source: Path | None, options: LookupOptions) -> Lookup | None:
     """`source` is the model's `source_folder`. This indexes a corpus that the cache lacks."""
     stored = read_description(source) if source else None
-    config = options.applied_to(stored.config if stored else RetrievalConfig())
-    if options.encoder and config.method == "bm25":
-        raise UserError(f"{model} looks evidence up by bm25, which has no encoder: add --retrieval dense or hybrid")
+    has_default_encoder = split_revision(options.encoder or RetrievalConfig.encoder)[0] == RetrievalConfig.encoder
+    default = RetrievalConfig(min_similarity=MIN_SIMILARITY if has_default_encoder else 0)
+    config = options.applied_to(stored.config if stored else default)
+    if (options.encoder or options.min_similarity) and config.method == "bm25":
+        raise UserError(
+            f"{model} looks evidence up by bm25, which has no encoder or similarity: add --retrieval dense or hybrid"
+        )
     if options.corpus is None and not source:
         if options != LookupOptions():
             raise UserError(f"{model} has no corpus to look evidence up in: give --corpus PATH, or corpus= in Python")

@@ -79,7 +79,7 @@ def _sheet(job: "AnswerJob", workbook: bool) -> "AnswerSheet":
     except UserError as error:
         log.warning("The answers are given as letters, and not marked right or wrong: %s", error)
         source = job.source
-    return AnswerSheet(source, job.scoring, workbook, job.abstains)
+    return AnswerSheet(source, job.scoring, workbook, job.abstains, job.cites)
 
 
 def _csv_rows(answers: Iterable["Answer"], job: "AnswerJob") -> Iterator[Sequence[object]]:

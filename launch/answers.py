@@ -72,12 +72,18 @@ def add_corpus_flags(parser: ArgumentParser) -> None:
     group.add_argument("--retrieval", choices=METHODS, help="by words, by embeddings (the default), or by both")
     group.add_argument("--top-k", type=count, metavar="N", help="sentences for each option; 3 by default")
     group.add_argument("--encoder", metavar="NAME", help="the sentence encoder: a name on the Hub, or a folder")
+    group.add_argument(
+        "--min-similarity",
+        type=float,
+        metavar="COSINE",
+        help="answer without the corpus if no sentence is this near; 0.45 for the default encoder, and else 0",
+    )
 
 
 def lookup_options(options: Namespace) -> "LookupOptions":
     from mcreason.inference.lookup import LookupOptions
 
-    return LookupOptions(options.corpus, options.retrieval, options.top_k, options.encoder)
+    return LookupOptions(options.corpus, options.retrieval, options.top_k, options.encoder, options.min_similarity)
 
 
 def add_answering_flags(parser: ArgumentParser) -> None:

@@ -112,15 +112,16 @@ def load(
     retrieval: Literal["bm25", "dense", "hybrid"] | None = None,
     top_k: int | None = None,
     encoder: File | None = None,
+    min_similarity: float | None = None,
 ) -> Model:
     """From a run, its `model` or a checkpoint, a search or a name on the Hub; or an NLI classifier or a language model.
 
     The other arguments are `mcreason predict`'s flags. `scoring` to `shots` say how a language model is asked,
-    and `corpus` to `encoder` where and how evidence is looked up.
+    and those from `corpus` on say where and how evidence is looked up.
     """
     prompting = make_prompting(scoring, chat, None if examples is None else as_questions(examples), shots)
     labelled = None if held_out is None else as_questions(held_out)
-    lookup = LookupOptions(_name(corpus), retrieval, top_k, _name(encoder))
+    lookup = LookupOptions(_name(corpus), retrieval, top_k, _name(encoder), min_similarity)
     return Model(path, LoadOptions(precision, head, prompting, target_accuracy, labelled, lookup))
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mcreason.common.errors import UserError
 from mcreason.data.documents.formats import is_document
+from mcreason.data.listing import is_own_output
 
 MAX_FILES = 100_000
 """In a folder and all below it, documents or not."""
@@ -48,6 +49,8 @@ def _walk(root: Path, folder: Path, listing: Listing, entered: set[Path]) -> Non
     entered.add(folder.resolve())
     for name in sorted(name for name in os.listdir(folder) if not name.startswith(_UNSEEN)):
         path = folder / name
+        if is_own_output(path):  # answers that were written here would be evidence for the next ones
+            continue
         if not os.path.isdir(path):
             (listing.documents if is_document(path) and os.path.isfile(path) else listing.others).append(path)
         # A link to a folder above the corpus would bring in all that lies beside it.

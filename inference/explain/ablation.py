@@ -31,7 +31,9 @@ def pieces(
     found = _answers(model, question, [*rests.values(), none]) if rests else {}
     without, names = {key: found[rest] for key, rest in rests.items()}, iter(sources)
     return [
-        Piece(next(names), runs, without.get((owner, index)), owner - 1 if owner else None, _place(evidence[owner][index]))
+        Piece(
+            next(names), runs, without.get((owner, index)), owner - 1 if owner else None, _place(evidence[owner][index])
+        )
         for owner, group in enumerate(groups)
         for index, runs in enumerate(group)
     ], found.get(none)
@@ -52,7 +54,8 @@ def _within_reach(texts: tuple[str, ...], read: list[int], max_length: int) -> t
     """
     count = read[-1] + 1 if read else 0
     kept = list(texts[:count])
-    for is_retrieved, unread in groupby(texts[count:], lambda text: isinstance(text, Retrieved)):
+    for is_retrieved, group in groupby(texts[count:], lambda text: isinstance(text, Retrieved)):
+        unread = list(group)
         kept += unread if is_retrieved else [" ".join(unread)]
     return tuple(each if isinstance(each, Retrieved) else " ".join(each.split()[: 2 * max_length]) for each in kept)
 

@@ -33,6 +33,7 @@ class Description(NamedTuple):
     sources: tuple[str, ...]
     gate: float | None
     """The weight by which the head's scores are added to the entailment logit, if they are."""
+    reads_twice: bool = False
 
 
 class LeftOut(NamedTuple):

@@ -119,4 +119,4 @@ def _describe(model: Answerer) -> Description:
     if head.page_view not in (None, *VIEWS):
         raise UserError(f"the head's page_view is {head.page_view!r}, and must be None, {' or '.join(VIEWS)}")
     gate = GATE_SCALE * head.get_parameter("entailment_gate.weight").item() if reader.entailment else None
-    return Description(head.title, head.page_view, reader.config, tuple(model.sources), gate)
+    return Description(head.title, head.page_view, reader.config, tuple(model.sources), gate, model.reads_twice)

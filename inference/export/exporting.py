@@ -42,7 +42,7 @@ def export(model: FoundModel, folder: Path, form: str) -> Exported:
     head = saved.read_manifest(Path(model.location))["model"].get("head", "") if model.kind == "saved" else ""
     if ":" in head:
         raise _refusal(model, form, f"its head is {head}", {"evidence.sources": "[]"})  # without running its code
-    answerer = model.open(Group()) if model.kind != "causal" else None
+    answerer = model.open(Group(), with_corpus=False) if model.kind != "causal" else None
     if not isinstance(answerer, ReaderAnswerer):
         raise _refusal(
             model, form, f"it has no head of ours, and answers by {model.scoring}", {"model.backbone": _ENCODER}

@@ -33,7 +33,18 @@ def compare(options: Namespace, results: TextIO) -> None:
     names = take_overrides(options, options.runs)
     if options.overrides and not options.file:
         raise UserError(f"{options.overrides[0]} says how to read a file, so it needs --on FILE")
-    for flag in "head", "scoring", "chat", "examples", "shots", "corpus", "retrieval", "top_k", "encoder":
+    for flag in (
+        "head",
+        "scoring",
+        "chat",
+        "examples",
+        "shots",
+        "corpus",
+        "retrieval",
+        "top_k",
+        "encoder",
+        "min_similarity",
+    ):
         if getattr(options, flag) and not options.file:
             raise UserError(f"--{flag.replace('_', '-')} says how to answer, so it needs --on FILE")
     groups = groups_of(names, need_models=bool(options.file))

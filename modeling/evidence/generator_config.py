@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mcreason.common.settings import BelowOne, Count, Natural, NonNegative, Positive
+from mcreason.common.settings import BelowOne, Count, Fraction, Natural, NonNegative, Positive
 
 FORMAT_VERSION = 3
 """Of a source's folder. Version 2 added the kind `retrieved`, the filter `use_options`, and the threshold's file.
@@ -72,3 +72,5 @@ class RetrievalConfig:
     """Sentences for each option, 50 at most."""
     pooled: bool = False
     """Give all options' sentences to the question as a whole, best first, so that every option reads the same."""
+    min_similarity: Fraction = 0.0
+    """For `dense` and `hybrid`: a question gets no sentences unless some option's nearest has this cosine."""

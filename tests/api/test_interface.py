@@ -38,7 +38,7 @@ def test_it_does_what_the_commands_do(trained, tmp_path):
     assert rows == json_lines(command("data", "show", file))
     printed = json_lines(command("predict", trained(), file))
     expected = [row | {"answer": each.options[row["prediction"]]} for row, each in zip(printed, questions, strict=True)]
-    expected = [row | {"abstained": False} for row in expected]
+    expected = [row | {"abstained": False, "sources": []} for row in expected]
     for given in file, str(file), questions, iter(rows), pd.DataFrame(rows):
         assert list(map(asdict, model.predict(given))) == expected
     (one,) = model.predict({"Ask": "Which?", "choices": {"A": "x", "B": "y"}}, {"data.columns.question": "Ask"})

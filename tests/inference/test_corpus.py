@@ -10,17 +10,17 @@ from io import StringIO
 import numpy as np
 import openpyxl
 import pytest
+from serving import request, served
 
 import mcreason
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.documents.corpus import Sentence
 from mcreason.inference.answering import mean_of_scores
-from mcreason.inference.models import FoundModel, LoadOptions
 from mcreason.inference.lookup import LookupOptions
+from mcreason.inference.models import FoundModel, LoadOptions
 from mcreason.inference.server.serving import open_models
 from mcreason.modeling.evidence.retrieval import corpus as corpora
-from serving import request, served
 from support import MCREASON, Job, command, json_lines, shell, stop_after, write_questions
 
 BOOK = {
@@ -99,6 +99,14 @@ def test_an_untrained_model_averages_its_scores_with_the_sentences_and_without(b
         assert chosen == sorted(chosen, reverse=True)
 
 
+def test_weak_matches_are_left_out_by_default_for_the_encoder_that_it_was_chosen_for(trained, learner, book):
+    def least(model, **options):
+        return FoundModel(model, LoadOptions(lookup=LookupOptions(str(book), **options))).lookup.config.min_similarity
+
+    assert (least(trained()), least(trained(), min_similarity=0)) == (0.45, 0)
+    assert least(trained(), encoder="another/encoder") == least(learner.folder) == 0
+
+
 def test_probabilities_that_rounded_to_zero_are_averaged():
     assert mean_of_scores([1.0, 0.0], [0.0, 1.0]) == [0.5, 0.5]
 
@@ -125,11 +133,11 @@ def test_every_output_has_the_sources_with_their_pages(backbone, tmp_path, monke
     assert reply["sources"] == row["sources"] and list(schema["properties"]) == list(row["sources"][0])
 
 
-def test_a_sentence_that_had_no_room_is_no_source(backbone, book):
-    model = mcreason.load(backbone("nli-deberta-v2"), corpus=book, retrieval="bm25")
-    answers = model.predict([replace(QUESTIONS[0], context="It is so. " * count) for count in range(60, 180)])
-    counts = [len(each.sources) for each in answers if "passage" not in each.cut]
-    assert counts == sorted(counts, reverse=True) and {3, 1} <= set(counts) and not answers[-1].sources
+def test_a_sentence_that_had_no_room_is_no_source(tiny_folder, book):
+    model = mcreason.load(tiny_folder("nli-bert", max_position_embeddings=64), corpus=book, retrieval="bm25")
+    answers = model.predict([replace(QUESTIONS[0], context="a " * count) for count in range(0, 64, 4)])
+    counts = [len(each.sources) for each in answers]
+    assert counts == sorted(counts, reverse=True) and set(counts) == {3, 1, 0}
 
 
 def test_the_controls_and_an_ensemble(backbone, trained, learner, book, file):

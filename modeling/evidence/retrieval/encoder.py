@@ -78,7 +78,7 @@ class SentenceEncoder:
             raise UserError(f"the embeddings of {self.name} are not finite. Its weights may be damaged.")
         return embeddings
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def _forward(self, rows: list[list[int]], unpooled: int) -> np.ndarray:
         """The first `unpooled` tokens are read, and left out of the pooling."""
         ids = pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_value=self._pad).to(self.device)

@@ -103,7 +103,10 @@ class RetrievalSource:
         count = self.config.top_k
         if not self.dense:
             return bm25_hits(self.index, question, count)
+        nearest = self.dense.hits(question, count if self.config.method == "dense" else FUSED_RANKS)
+        # All options or none: one with sentences beside one without would be scored on another scale.
+        if (least := self.config.min_similarity) and max(hits[0][0] for hits in nearest) < least:
+            return [[] for _ in nearest]
         if self.config.method == "dense":
-            return self.dense.hits(question, count)
-        rankings = self.dense.hits(question, FUSED_RANKS), bm25_hits(self.index, question, FUSED_RANKS)
-        return [fused(pair, count) for pair in zip(*rankings, strict=True)]
+            return nearest
+        return [fused(pair, count) for pair in zip(nearest, bm25_hits(self.index, question, FUSED_RANKS), strict=True)]

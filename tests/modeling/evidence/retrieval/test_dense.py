@@ -155,6 +155,16 @@ def test_neighbours_and_the_order_of_options_change_nothing(source, method):
         assert pooled([turned]) == pooled([question])
 
 
+@pytest.mark.parametrize("method", ["dense", "hybrid"])
+def test_a_question_with_no_near_sentence_gets_none(source, method):
+    ungated = source(method=method)
+    nearest_of = [max(hits[0][0] for hits in ungated.dense.hits(question, 1)) for question in QUESTIONS]
+    least = float(np.median(nearest_of))
+    gated = source(method=method, min_similarity=least)(QUESTIONS)
+    for cosine, found, whole in zip(nearest_of, gated, ungated(QUESTIONS), strict=True):
+        assert found.by_option == (whole.by_option if cosine >= least else [[]] * len(whole.by_option))
+
+
 def test_fusion_favours_what_both_methods_find():
     hits = fused([[(0.9, 5), (0.8, 7), (0.7, 2)], [(12.0, 4), (3.0, 2)]], 3)
     assert hits == [(pytest.approx(1 / 63 + 1 / 62), 2), (1 / 61, 4), (1 / 61, 5)]
