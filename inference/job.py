@@ -12,6 +12,7 @@ from mcreason.data.sources import Source
 from mcreason.inference.abstention import Threshold
 from mcreason.inference.locate import is_checkpoint
 from mcreason.inference.models import FoundModel, LoadOptions, scoring_of, threshold_of
+from mcreason.inference.peft_adapter import base_of
 
 if TYPE_CHECKING:
     from mcreason.common.process_group import Group
@@ -104,8 +105,9 @@ def model_inputs(model: FoundModel) -> list[str | Path]:
 
 
 def model_folders(model: FoundModel) -> list[Path]:
-    """Its own folder, and the run or search that it is named by or needs. No output may replace their files."""
-    folders = [path for name in (model.name, model.location) if (path := Path(name).expanduser()).is_dir()]
+    """Its own folder, and the run, search or base model that it needs. No output may replace their files."""
+    names = model.name, model.location, base_of(model.location)
+    folders = [path for name in names if (path := Path(name).expanduser()).is_dir()]
     return [path.resolve().parents[1] if is_checkpoint(path) else path for path in folders]
 
 

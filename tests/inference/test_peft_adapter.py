@@ -162,6 +162,7 @@ def test_every_command_takes_it_or_says_why_not(adapter, llama, trained, job, tm
     for words, message in [
         (("explain", adapter, file, "--output", tmp_path / "page.html"), "no head to explain"),
         (("export", adapter, tmp_path / "exported", "--format", "onnx"), "cannot express"),
+        (("predict", adapter, file, "-o", f"{base}/config.json"), "input"),
         (("train", *(job | {"model.backbone": adapter}).words()), "is a PEFT adapter"),
         (("train", *(job | {"train.init_from": adapter}).words()), "is a PEFT adapter"),
     ]:
