@@ -18,7 +18,7 @@ from pypdfium2 import raw as pdfium
 from mcreason.common.errors import UserError
 from mcreason.data.documents.margins import Page, PlacedLine, without_margins
 from mcreason.data.documents.sentences import is_ended
-from mcreason.data.documents.wrapping import FULL, Paragraph, TextLine, unwrap
+from mcreason.data.documents.wrapping import Paragraph, TextLine, unwrap
 
 MAX_PAGES = 50_000
 STAMP_CHARACTERS = 100
@@ -205,7 +205,7 @@ def _usual(lines: list[PlacedLine]) -> tuple[float, float]:
     pitch = found[len(found) // 10]
     # Lines that are far apart are double-spaced if they are of one length, and else each is a paragraph.
     width = max((line.width for line in body), default=0)
-    is_even = sum(line.width >= FULL * width for line in body) >= 0.4 * len(body)
+    is_even = sum(line.width >= 0.85 * width for line in body) >= len(body) / 2
     return size, min(pitch, 2.2 * size) if is_even or pitch < 1.6 * size else min(found[0], 1.3 * size)
 
 

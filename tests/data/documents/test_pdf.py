@@ -81,6 +81,11 @@ def test_facts_that_are_each_a_paragraph_are_whole_though_few_are_wrapped(tmp_pa
     assert texts(write_book_pdf(tmp_path / "a.pdf", [fact + stop for fact in facts])) == [f"{each}." for each in facts]
 
 
+def test_double_spaced_lines_are_joined(tmp_path):
+    page = "".join(line(text, 600 - 24 * row) for row, text in enumerate([*FIRST, *SECOND, *THIRD]))
+    assert texts(write_pdf(tmp_path / "a.pdf", [page])) == [text for text, _ in SENTENCES]
+
+
 def test_lines_that_only_look_like_headers_or_prose_are_kept_as_they_are(tmp_path):
     facts = [[f"Owl {page} sleeps.", "", f"Fish {page} swims."] for page in (1, 2, 3)]
     path = write_pdf(tmp_path / "facts.pdf", [column(lines, y=750) for lines in facts])
