@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
+from itertools import chain
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mcreason.common.errors import UserError
@@ -33,12 +34,22 @@ class UserTable:
         self.source, self.workbook = source, workbook
         columns: dict[str, None] = {}
         self.labelled = False
-        for number, row in enumerate(source.entries(), start=2):
-            columns.update(dict.fromkeys(row.cells))
-            self.labelled |= row.question.label is not None
-            if workbook and (excess := _excess(number, len(columns), row.cells)):
-                raise UserError(f"{source.title}, {row.place}: a workbook holds at most {excess}. Write CSV instead.")
+        for number, (cells, entry) in enumerate(self.all_rows(), start=2):
+            columns.update(dict.fromkeys(cells))
+            self.labelled |= bool(entry and entry.question.label is not None)
+            if workbook and (excess := _excess(number, len(columns), cells)):
+                place = entry.place if entry else "in a row that is left out"
+                raise UserError(f"{source.title}, {place}: a workbook holds at most {excess}. Write CSV instead.")
         self.columns = list(columns)
+
+    def all_rows(self) -> Iterator[tuple[dict[str, Any], Entry | None]]:
+        """Yield (cells, entry) in the file's order. A row that `data.bad_rows=skip` leaves out has no entry."""
+        left_out: list[dict[str, Any]] = []
+        for entry in chain(self.source.entries(left_out.append), [None]):
+            yield from ((cells, None) for cells in left_out)
+            left_out.clear()
+            if entry:
+                yield entry.cells, entry
 
     def header_with(self, added: Sequence[str]) -> list[str]:
         """If the file has the results of an earlier command, they stay, and the new columns are numbered."""
@@ -48,8 +59,8 @@ class UserTable:
             names = [f"{name} (run {number})" for name in added]
         return [*self.columns, *names]
 
-    def cells(self, row: Entry) -> list[object]:
-        cells = [_cell(row.cells.get(name)) for name in self.columns]
+    def cells(self, written: dict[str, Any]) -> list[object]:
+        cells = [_cell(written.get(name)) for name in self.columns]
         return cells if self.workbook else list(map(as_saved, cells))
 
 
@@ -74,10 +85,16 @@ class AnswerSheet(UserTable):
         return self.header_with(added)
 
     def rows(self, answers: Iterable["Answer"]) -> Iterator[Sequence[object]]:
-        yield self.header()
-        for row, answer in zip(self.source.entries(), answers, strict=True):
+        """A row that is left out keeps its place, with no answer, so that the sheet lines up with the user's."""
+        yield (header := self.header())
+        answers = iter(answers)
+        for written, row in self.all_rows():
+            if not row:
+                yield self.cells(written) + [None] * (len(header) - len(self.columns))
+                continue
+            answer = next(answers)
             chosen, label = answer.prediction, row.question.label
-            cells = [*self.cells(row), row.keys[chosen], row.question.options[chosen], answer.probabilities[chosen]]
+            cells = [*self.cells(written), row.keys[chosen], row.question.options[chosen], answer.probabilities[chosen]]
             if self.labelled:
                 cells.append(None if label is None else _mark(credit(answer.probabilities, label)))
             if self.scoring:
@@ -87,6 +104,8 @@ class AnswerSheet(UserTable):
                 cited = as_cell(answer.sources or (), chosen)
                 cells.append((_fitted(cited) if self.workbook else cited) or None)
             yield cells
+        if next(answers, None):  # which also lets the answering run to its end
+            raise ValueError("there are more answers than questions")
 
 
 def _fitted(lines: str) -> str:

@@ -1,6 +1,5 @@
 """Writing a file's answers: as JSON Lines, CSV, a workbook or a leaderboard's submission."""
 
-import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from mcreason.common.errors import UserError
+from mcreason.common.json_text import json_line
 from mcreason.data.datasets import submissions
 from mcreason.inference.citations import as_cell
 
@@ -49,7 +49,7 @@ def write_answers(job: "AnswerJob", answers: Iterable["Answer"], file: TextIO, f
         raise UserError("a workbook is no text: give --output answers.xlsx")
     if form == "jsonl":
         for each in answers:
-            print(json.dumps(json_row(each, job.scoring)), file=file, flush=True)
+            print(json_line(json_row(each, job.scoring), file), file=file, flush=True)
     elif form == "xlsx":
         write_workbook(file.buffer, _sheet(job, workbook=True).rows(answers))
     elif keep_columns:

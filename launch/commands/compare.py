@@ -1,8 +1,8 @@
-import json
 from argparse import Namespace
 from typing import Any, TextIO
 
 from mcreason.common.errors import UserError
+from mcreason.common.json_text import json_line
 from mcreason.launch.answers import add_answering_flags, answer_job
 from mcreason.launch.flags import FILE_HELP, add_command, natural, take_overrides
 from mcreason.launch.processes import process_group
@@ -54,4 +54,4 @@ def compare(options: Namespace, results: TextIO) -> None:
             result = comparison.compare_anew(groups, job, processes)
     else:
         result = comparison.compare_stored(groups, options.split)
-    print(json.dumps(result) if options.json else comparison.render(result, options.show), file=results)
+    print(json_line(result, results) if options.json else comparison.render(result, options.show), file=results)

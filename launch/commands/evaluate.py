@@ -1,8 +1,8 @@
-import json
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from mcreason.common.json_text import json_line
 from mcreason.launch.answers import add_models_and_file, answer_job, open_another
 from mcreason.launch.flags import add_command
 from mcreason.launch.processes import process_group
@@ -38,7 +38,7 @@ def evaluate(options: Namespace, results: TextIO) -> None:
 
     with process_group() as group:
         scores = evaluation.evaluate(job, group, by=options.by, seen=seen, evidence=options.evidence)
-    print(json.dumps(scores) if options.json else "\n".join(_lines(scores, options.seen)), file=results)
+    print(json_line(scores, results) if options.json else "\n".join(_lines(scores, options.seen)), file=results)
 
 
 def _seen_lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:

@@ -1,10 +1,14 @@
 """`data.bad_rows=skip`."""
 
+import json
+
 import pytest
 from question_schemas import lines
 
 import mcreason
 from mcreason.common.errors import UserError
+from mcreason.training.runs.resolve import resolve_recipe
+from support import command
 
 SKIP = {"data.bad_rows": "skip"}
 FISH = {"question": "Which is a fish?", "choices": ["Carp", "Hare"], "answer": "a"}
@@ -81,3 +85,20 @@ def test_a_doubt_about_the_file_is_not_settled_by_leaving_rows_out(write, caplog
     with pytest.raises(UserError, match=message) as caught:
         mcreason.read(write(rows), SKIP | settings)
     assert "bad_rows" not in str(caught.value) and "left out" not in caplog.text
+
+
+def test_a_run_remembers_how_its_files_are_read(job, tmp_path):
+    rows = [f"é{n},Which is word {n}?,owl,oak,{'AB'[n % 2]}" for n in range(8)] + ["é8,How many?,,,7"]
+    (path := tmp_path / "exam.csv").write_text("\n".join(["id,question,A,B,answer", *rows]), "cp1252")
+    settings = SKIP | {"data.encoding": "cp1252"}
+    job |= settings | {"data.train": path, "data.dev": path, "data.dev_limit": None, "train.max_steps": 1}
+    job.train()
+    [predictions] = tmp_path.rglob("dev*predictions.jsonl")
+    run = predictions.parent
+    assert [f'"é{n}"' in predictions.read_text("utf-8") for n in range(9)] == [True] * 8 + [False]
+    data = resolve_recipe(str(run)).data
+    assert (data.bad_rows, data.encoding) == ("skip", "cp1252")
+    words = [f"{key}={value}" for key, value in settings.items()]
+    assert '"é7"' in command("predict", run, path, *words)
+    assert json.loads(command("evaluate", run, path, *words, "--json"))["count"] == 8
+    assert len(mcreason.load(run).predict(path, settings)) == 8

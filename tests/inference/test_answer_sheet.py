@@ -147,3 +147,19 @@ def test_a_signed_number_is_no_formula(trained, tmp_path):
     _, numbers, formulas = csv.reader(io.StringIO(command("predict", trained(), file, "--keep-columns")))
     assert numbers[1:4] == ["-5", "+5.0", "-5"] and {*numbers[4:6]} < {"-5", "+5.0"}
     assert formulas[1:4] == ["'-ing", "'-2+3", "'-ing"]
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "csv"])
+def test_rows_that_are_left_out_keep_their_places(trained, bank, tmp_path, suffix):
+    open_row, several = ["1", "How many?", None, None, None, "7"], ["2", "Which?", "oak", "owl", "cat", "A, B"]
+    mixed = save_workbook(tmp_path / "mixed.xlsx", [HEADER, open_row, ROWS[0], several, *ROWS[1:], open_row])
+    sheets = []
+    for given in bank, mixed:
+        output = tmp_path / f"answers.{suffix}"
+        command("predict", trained(), given, "data.bad_rows=skip", "--keep-columns", "-o", output)
+        is_csv = suffix == "csv"
+        sheets.append(list(csv.reader(output.read_text("utf-8-sig").splitlines())) if is_csv else values(output))
+    plain, found = sheets
+    assert [found[number] for number in (0, 2, 4, 5)] == plain
+    left_out = [[cell or None for cell in found[number]] for number in (1, 3, 6)]
+    assert left_out == [row + [None] * (2 + len(ADDED)) for row in (open_row, several, open_row)]

@@ -38,7 +38,7 @@ class AuditSheet:
         rows: list[list[Any]] = [self.table.header_with(COLUMNS)]
         for entry, each in ((self.entries[index], found[index]) for index in order):
             own = {"flags": FLAG_SEPARATOR.join(each["flags"]) or None, "suggested": entry.keys[each["suggested"]]}
-            rows.append([*self.table.cells(entry), *map((each | own).get, COLUMNS)])
+            rows.append([*self.table.cells(entry.cells), *map((each | own).get, COLUMNS)])
         if self.table.workbook:
             write_workbook(file.buffer, rows, "audit", summary.items())
         else:

@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import Any
 
 from mcreason.common.files import atomic_write, read_json, write_json
+from mcreason.common.json_text import json_line
 from mcreason.common.process_group import Group
 from mcreason.inference import scoring
 from mcreason.modeling.config import MANIFEST
@@ -87,5 +88,5 @@ def _write(folder: Path, results: Sequence[dict[str, Any]], estimate: dict[str, 
     with atomic_write(folder / FOLD_PREDICTIONS) as aside, aside.open("w", encoding="utf-8") as file:
         for number, result in enumerate(results, 1):
             for answer in result["answers"]:
-                print(json.dumps({**answer, "fold": number}), file=file)
+                print(json_line({**answer, "fold": number}), file=file)
     write_json(folder / CROSS_VALIDATION, estimate)
