@@ -108,8 +108,10 @@ def is_exact(name: str) -> bool:
 def series(names: Iterable[str]) -> dict[str, list[str]]:
     """Runs such as `A`, `B`, `C` and `Option 1`, `Option 2`, each in order, by the word that they share."""
     members: dict[str, dict[str, str]] = {}
-    for name in sorted(names, key=lambda name: (not is_exact(name), not is_exact(bare(name)))):
-        if found := member(name):
+    ranked = sorted(filter(member, names), key=lambda name: (not is_exact(name), not is_exact(bare(name))))
+    flagged = [name for name in ranked if _FLAG.search(name) and not is_exact(name)]
+    for name in ranked:
+        if (found := member(name)) and (len(flagged) < 2 or name not in flagged):  # one alone is a remark
             members.setdefault(found[0], {}).setdefault(found[1], name)
     runs = {}
     for stem, ends in members.items():

@@ -110,6 +110,8 @@ def test_flags_may_share_a_name_and_must_mark_one_option(read):
         read(saved.format("maybe"))
     with pytest.raises(UserError, match="line 2: .*name different options"):
         read("Question,A,A correct,B,B correct,Answer\nWhich?,Oak,,Owl,x,A\n")
+    with pytest.raises(UserError, match="data.columns.options"):
+        read("Question,Option1_Correct,Option2_Text,Option2_Correct\nWhich?,FALSE,Owl,TRUE\n")
     assert read("Question,A,A not correct,B,B not correct\nWhich?,Oak,x,Owl,\n")[0].label is None
 
 
