@@ -7,8 +7,8 @@ from mcreason.inference.explain.explanation import Explanation, Piece, Pool, Uni
 
 Item = TypeVar("Item")
 
-LEAST_SHOWN = 0.0005
-"""A smaller difference between two shares rounds to 0.0 points, and singles nothing out."""
+DIGITS = 3
+"""The page gives changes to a tenth of a point. Shares that round alike single nothing out."""
 
 
 def strongest_pieces(explanation: Explanation) -> list[Piece]:
@@ -36,5 +36,7 @@ def moved_to_top(explanations: Sequence[Explanation]) -> list[Explanation]:
 def _leaders(scores: Sequence[tuple[Item, float]]) -> list[Item]:
     """The items with the top score; none if the others are all as good as equal to it."""
     values = [score for _, score in scores]
-    top = max(values, default=0)
-    return [item for item, score in scores if score == top] if top - min(values, default=0) >= LEAST_SHOWN else []
+    if len({round(value, DIGITS) for value in values}) < 2:
+        return []
+    top = max(values)
+    return [item for item, score in scores if score == top]

@@ -107,7 +107,6 @@
     const opacity = memoized(element => (element ? style(element).opacity * opacity(element.parentElement) : 1));
     const ground = memoized(element =>
       element ? over(ground(element.parentElement), rgba(style(element).backgroundColor), opacity(element)) : [1, 1, 1]);
-    let least = Infinity;
     for (const text of [...texts, ...added]) {
       const own = style(text.element, text.pseudo);
       let paper = ground(text.element);
@@ -118,9 +117,8 @@
       const [dark, light] = [ink, paper].map(luminance).sort((a, b) => a - b);
       const ratio = (light + 0.05) / (dark + 0.05);
       if (ratio < LEAST_CONTRAST) found.add(`faint: ${name(text.element)}${text.pseudo ?? ""} at ${ratio.toFixed(2)}`);
-      least = Math.min(least, ratio);
     }
-    return { faults: [...found], least };
+    return [...found];
   }
 
   return { layout, contrast };

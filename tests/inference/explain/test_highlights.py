@@ -15,6 +15,7 @@ from mcreason.inference.explain.highlights import heaviest_units, moved_to_top, 
         ([0.5, 0.9, None], [1]),  # against the answer; the third was not read
         ([0.3, 0.6, 0.3], [0, 2]),
         ([0.6001, 0.6003], []),
+        ([0.6003, 0.6006], [1]),  # shown as +0.0 and +0.1 points
         ([0.1], []),
         ([], []),
     ],

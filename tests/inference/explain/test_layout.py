@@ -9,6 +9,7 @@ from mcreason.data.datasets import logic
 from mcreason.inference.explain import explain
 from mcreason.inference.explain.explanation import Attention, Capsule
 from mcreason.modeling.config import CEGIConfig, DaGATNConfig
+from mcreason.modeling.evidence.retrieval.sentence import Retrieved
 
 pytestmark = pytest.mark.slow
 
@@ -42,6 +43,8 @@ CHINESE = Question(
     1,
     ("门开着。",),
 )
+FILES = f"{WORD}/{WORD}.pdf", "دليل الطالب.pdf", "<img src=x.png> 教科书.docx"
+CITED = replace(PLAIN, option_evidence=tuple((Retrieved("The lamp is hot.").at(file, 1234),) for file in FILES))
 
 
 def in_full(page):
@@ -81,6 +84,7 @@ PAGES = {
     "convolution": lambda bare, _: explain(bare(dagatn=DaGATNConfig(graph="convolution")), [PLAIN]),
     "cut text": lambda _, informed: explain(informed(max_length=48), [replace(PLAIN, context=PLAIN.context * 30)]),
     "evidence for one option": lambda _, informed: explain(informed(), [PLAIN]),
+    "file names": lambda bare, _: explain(bare("plain"), [CITED]),
     "routing": lambda _, informed: explain(informed("cegi", "nli-deberta-v2", entailment=True, gate=0.5), [PLAIN]),
     "many slots": lambda bare, _: explain(bare("cegi", evidence=(), cegi=CEGIConfig(slots=14)), [PLAIN]),
     "unlabelled": lambda bare, _: explain(bare("plain", evidence=()), [replace(PLAIN, label=None)] * 2),
@@ -120,11 +124,16 @@ def test_nothing_is_clipped_overlapping_or_faint(untrained, informed, visit, nam
         found[width] = tab.evaluate(IN_EVERY_STATE)
     for scheme in "light", "dark":
         tab.emulate_media(color_scheme=scheme)
-        found[scheme] = tab.evaluate("faults.contrast().faults")
+        found[scheme] = tab.evaluate("faults.contrast()")
     tab.emulate_media(media="print")
     tab.set_viewport_size({"width": PAPER, "height": 800})
-    found["print"] = tab.evaluate("[...faults.layout(), ...faults.contrast().faults]")
+    found["print"] = tab.evaluate("[...faults.layout(), ...faults.contrast()]")
     assert {where: faults for where, faults in found.items() if faults} == {}
+
+
+def test_a_file_name_is_shown_whole_and_as_text(untrained, visit):
+    tab = visit(PAGES["file names"](untrained, None).html)
+    assert tab.locator(".place").all_inner_texts() == [f"From {file}, page 1234" for file in FILES]
 
 
 @pytest.mark.parametrize(
@@ -150,9 +159,7 @@ def test_nothing_is_clipped_overlapping_or_faint(untrained, informed, visit, nam
     ],
 )
 def test_the_checks_find_each_kind_of_fault(visit, html, wanted):
-    found = visit(f"<!doctype html><meta charset=utf-8>{html}").evaluate(
-        "[...faults.layout(), ...faults.contrast().faults]"
-    )
+    found = visit(f"<!doctype html><meta charset=utf-8>{html}").evaluate("[...faults.layout(), ...faults.contrast()]")
     assert {fault.split(":")[0] for fault in found} == wanted
 
 
