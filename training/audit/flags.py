@@ -88,8 +88,8 @@ def is_ambiguous(rows: np.ndarray, key: int) -> bool:
 
 
 def is_given_away(rows: np.ndarray, key: int) -> bool:
-    """Every seed picks the key, and on average with confidence: 91% among two options, and 77% among four."""
-    return _all_pick(rows, key) and rows[:, key].mean() >= GIVEAWAY_ODDS / (GIVEAWAY_ODDS + rows.shape[1] - 1)
+    """Every seed is confident of the key: 91% among two options, and 77% among four."""
+    return _all_pick(rows, key) and rows[:, key].min() >= GIVEAWAY_ODDS / (GIVEAWAY_ODDS + rows.shape[1] - 1)
 
 
 def _all_pick(rows: np.ndarray, option: int) -> bool:

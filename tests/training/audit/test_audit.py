@@ -208,4 +208,4 @@ def test_a_killed_audit_resumes_to_the_same_sheet(words, tmp_path):
     assert not (tmp_path / "new/b.csv").exists()
     assert "Training 8 models" not in shell(*MCREASON, *killed).stderr
     assert (tmp_path / "new/b.csv").read_bytes() == (tmp_path / "a.csv").read_bytes()
-    assert "options only" in (tmp_path / "a.csv").read_text() and not list(runs.glob("*/"))
+    assert len((tmp_path / "a.csv").read_text().splitlines()) == 121 and not list(runs.glob("*/"))

@@ -19,7 +19,7 @@ from mcreason.training.audit.flags import Opinion, guessing_chances, is_ambiguou
         ([[0.34, 0.33, 0.33]] * 2, None),  # it has no idea
         ([[0.85, 0.05, 0.05, 0.05]] * 2, is_given_away),
         ([[0.85, 0.15]] * 2, None),  # among two options that is less of a feat
-        ([[0.99, 0.01, 0, 0]] * 3 + [[0.3, 0.7, 0, 0]], None),
+        ([[0.99, 0.01, 0, 0], [0.7, 0.1, 0.1, 0.1]], None),  # only one seed is confident
     ],
 )
 def test_the_rules(rows, expected):
