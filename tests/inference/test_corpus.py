@@ -243,6 +243,29 @@ def test_a_model_with_a_named_corpus_or_a_copy_answers_anywhere(learner, elsewhe
     assert (model / "evidence/retrieved/sentences.txt").exists() == ("save_corpus" in settings)
 
 
+def test_a_model_of_an_earlier_release_answers_from_the_index_that_it_holds(learner, elsewhere, file, tmp_path):
+    job = learner | {"evidence.retrieved.method": "bm25", "evidence.retrieved.save_corpus": True}
+    (job | {"output": tmp_path / "run"}).train()
+    expected, model = predict(tmp_path / "run", file), elsewhere(tmp_path / "run")
+    source, retrieval = model / "evidence/retrieved", {"top_k": 2, "pooled": False}
+    for path in *model.rglob("checksums.json"), source / "places.npy":
+        path.unlink()
+    (source / "source.json").write_text(json.dumps({"format_version": 2, "kind": "retrieved", "retrieval": retrieval}))
+    (source / "index.json").write_text('{"format_version": 1, "sentences": 4}')
+    for row in expected:
+        row["sources"] = [each | {"file": None} for each in row["sources"]]
+    assert predict(model, file) == expected
+
+
+def test_a_workbook_keeps_as_many_whole_sources_as_a_cell_holds(backbone, tmp_path):
+    sentences = [f"Owls hunt {number} {'very ' * 150}small mice." for number in range(50)]
+    (book := tmp_path / "long.txt").write_text("\n\n".join(sentences))
+    file, flags = write_questions(tmp_path / "one.jsonl", QUESTIONS[:1]), ("--corpus", book, *BM25, "--top-k", 50)
+    command("predict", backbone("gpt2"), file, *flags, "--output", tmp_path / "answers.xlsx")
+    *lines, last = list(openpyxl.load_workbook(tmp_path / "answers.xlsx").active.values)[1][-1].split("\n")
+    assert last == "…" and lines == [f"{text} [long.txt]" for text in sentences[:41]]
+
+
 def test_checkpoints_and_new_runs_take_the_corpus_of_the_model(learner, elsewhere, file, tmp_path):
     data = {key: value for key, value in learner.settings.items() if key.startswith("data.")} | {"train.max_steps": 2}
     later = Job("quickstart", data | {"train.init_from": learner.folder, "output": tmp_path / "later"})

@@ -27,7 +27,11 @@ FUSED_RANKS, RANK_OFFSET = 50, 60
 
 
 def bm25_hits(index: SentenceIndex, question: Question, count: int) -> list[Hits]:
-    """An option's query is the distinct terms of the option, the question and the passage."""
+    """An option's query is the distinct terms of the option, the question and the passage.
+
+    On OpenBookQA's training questions the right option then has the best match 30.3% of the time. It is 29.3% without
+    stems, 28.3% with repeated terms, and 26.9% by the option alone (chance 25%, standard error 0.6).
+    """
     asked = index.terms(question.question)
     passage = index.terms(question.context) - asked
     shared = index.scores(asked)
