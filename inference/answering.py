@@ -107,7 +107,10 @@ class BaseAnswerer(ABC):
         """`score`, as answers have it: the mean of both readings, if the model `reads_twice`."""
         if not self.reads_twice:
             return self.score(questions)
-        rows, cuts = self.score(list(map(without_retrieved, questions)))
+        bare = list(map(without_retrieved, questions))
+        places = {question: place for place, question in enumerate(dict.fromkeys(bare))}  # ablations share theirs
+        rows, cuts = self.score(list(places))
+        rows, cuts = [rows[places[each]] for each in bare], [cuts[places[each]] for each in bare]
         if informed := [index for index, question in enumerate(questions) if has_retrieved(question)]:
             for index, row, cut in zip(informed, *self.score([questions[index] for index in informed]), strict=True):
                 rows[index], cuts[index] = mean_of_scores(rows[index], row), list(dict.fromkeys([*cut, *cuts[index]]))

@@ -109,9 +109,12 @@ class FoundModel:
             return open_classifier(self.location, group, options.precision)
         return LikelihoodAnswerer(self.location, group, options.precision, self.prompting)
 
-    def require_trained(self) -> None:
-        if self.kind != "saved":
-            raise UserError(f"{self.name} was not trained by mcreason, so there is no head to explain")
+    def require_explainable(self) -> None:
+        if self.kind != "saved" and not self.lookup:
+            raise UserError(
+                f"{self.name} was not trained by mcreason, so there is no head to explain. "
+                "With --corpus, a page shows what each of its sentences does."
+            )
 
 
 def scoring_of(models: Sequence[FoundModel]) -> str | None:

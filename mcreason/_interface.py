@@ -5,19 +5,20 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal
 
 from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.python_input import as_questions
 from mcreason.inference.citations import Citation
+from mcreason.inference.job import model_inputs
 from mcreason.inference.locate import MODEL
 from mcreason.inference.lookup import LookupOptions
 from mcreason.inference.models import FoundModel, LoadOptions, threshold_of
 from mcreason.inference.prompts import make_prompting
 
 if TYPE_CHECKING:
-    from mcreason.inference.answering import Answer, Answerer
+    from mcreason.inference.answering import Answer
     from mcreason.inference.explain import Page
     from mcreason.modeling.heads.base import Head
 
@@ -91,10 +92,10 @@ class Model:
         """The page of `mcreason explain`. It shows in a notebook, and has `html` and `save(path)`."""
         from mcreason.inference.explain import explain
 
-        self._found.require_trained()
+        self._found.require_explainable()
         chosen = as_questions(questions, settings, self._found.mend)
-        page = explain(cast("Answerer", self._model), chosen, only=only, limit=limit)
-        return replace(page, inputs=(*page.inputs, *self._found.options.lookup.inputs()))
+        page = explain(self._model, chosen, only=only, limit=limit)
+        return replace(page, inputs=(*page.inputs, *model_inputs(self._found)))
 
 
 def load(

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from mcreason.common.process_group import chunks
 from mcreason.common.question import Question
-from mcreason.inference.answering import ReaderAnswerer
+from mcreason.inference.answering import BaseAnswerer
 from mcreason.inference.citations import place
 from mcreason.inference.explain.explanation import Piece, TextSpan
 from mcreason.inference.explain.text import SpansByPart, by_piece
@@ -18,7 +18,7 @@ Evidence = tuple[tuple[str, ...], ...]
 
 
 def pieces(
-    model: ReaderAnswerer, question: Question, sources: list[str], readings: list[SpansByPart]
+    model: BaseAnswerer, question: Question, sources: list[str], readings: list[SpansByPart]
 ) -> tuple[list[Piece], list[float] | None]:
     """The pieces of `question.all_evidence`, and the probabilities without any: None if the model read none."""
     evidence: Evidence = (question.evidence, *question.option_evidence)
@@ -67,7 +67,7 @@ def _without(evidence: Evidence, owner: int, index: int) -> Evidence:
     )
 
 
-def _answers(model: ReaderAnswerer, question: Question, variants: list[Evidence]) -> dict[Evidence, list[float]]:
+def _answers(model: BaseAnswerer, question: Question, variants: list[Evidence]) -> dict[Evidence, list[float]]:
     found: dict[Evidence, list[float]] = {}
     for chunk in chunks(dict.fromkeys(variants), SEQUENCES_AT_ONCE // len(question.options)):
         rows, _ = model.final_score([replace(question, evidence=each[0], option_evidence=each[1:]) for each in chunk])

@@ -1,5 +1,6 @@
 """What is known of how a model answered one question."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -122,6 +123,8 @@ class Explanation(Outcome):
     """Tokens lost to the length limit, by segment; those of the longest option."""
     without_head: list[float] | None
     """The probabilities by the entailment logit alone, if a head adds to that."""
+    cut_somewhere: Sequence[str] = ()
+    """The parts that were cut, for a model that cannot tell where."""
 
 
 def best(probabilities: list[float]) -> int:

@@ -29,11 +29,14 @@ class Description(NamedTuple):
 
     title: str
     view: str | None
-    config: ModelConfig
+    config: ModelConfig | None
+    """None for a model that transformers runs."""
     sources: tuple[str, ...]
     gate: float | None
     """The weight by which the head's scores are added to the entailment logit, if they are."""
     reads_twice: bool = False
+    scoring: str | None = None
+    """How it scores an option, if it had no training."""
 
 
 class LeftOut(NamedTuple):
@@ -76,7 +79,8 @@ class Page:
 
     @cached_property
     def html(self) -> str:
-        tabs = max([self._model.config.dagatn.steps, *(len(each.options) for each in self.explanations)])
+        steps = self._model.config.dagatn.steps if self._model.config else 1
+        tabs = max([steps, *(len(each.options) for each in self.explanations)])
         style = _asset("page.css") + _tab_rules(tabs)
         return (
             _templates()

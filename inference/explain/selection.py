@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import cast, get_args
+from typing import get_args
 
 from mcreason.common.errors import UserError
 from mcreason.common.process_group import Group
 from mcreason.common.question import Question
 from mcreason.data.sources import Source
-from mcreason.inference.answering import Answerer, mean_of_scores
+from mcreason.inference.answering import Answerer, BaseAnswerer, ReaderAnswerer, mean_of_scores
 from mcreason.inference.citations import has_retrieved, without_retrieved
 from mcreason.inference.explain import ablation, inside, text
 from mcreason.inference.explain.explanation import Explanation, Option, Outcome
@@ -32,17 +32,19 @@ QUESTIONS_AT_ONCE = 32
 
 def explain_file(found: FoundModel, source: Source, *, only: Only = "all", limit: int | None = LIMIT) -> Page:
     """`explain`, after a pass over the file that finds any bad row before weights load."""
-    found.require_trained()
+    found.require_explainable()
     source = replace(source, mend=found.mend)
     labelled = sum(question.label is not None for question in source)
     if only == "wrong" and not labelled:
         raise UserError(f"--only wrong needs the right answers, and {source.title} has none. Try --only unsure.")
-    page = explain(cast(Answerer, found.open(Group())), source, only=only, limit=limit)
+    page = explain(found.open(Group()), source, only=only, limit=limit)
     title = "Standard input" if source.name == "-" else Path(source.name).name
     return replace(page, title=title, inputs=(source.name, *model_inputs(found)))
 
 
-def explain(model: Answerer, questions: Iterable[Question], *, only: Only = "all", limit: int | None = LIMIT) -> Page:
+def explain(
+    model: BaseAnswerer, questions: Iterable[Question], *, only: Only = "all", limit: int | None = LIMIT
+) -> Page:
     """A page on the first `limit` questions that pass the filter, or on all of them if it is None."""
     if only not in get_args(Only):
         raise UserError(f"only is {only!r}, and must be one of {', '.join(get_args(Only))}")
@@ -73,23 +75,43 @@ def explain(model: Answerer, questions: Iterable[Question], *, only: Only = "all
     if left["unlabelled"] and not shown and not left["filtered"]:
         raise UserError("no question has a label, so none can be wrong. Ask for the unsure ones, or for all.")
     names = [questions.name] if isinstance(questions, Source) else []
-    page = Page(shown, LeftOut(**left), only, description, inputs=(model.folder, *names))
+    folders = [model.folder] if isinstance(model, Answerer) else []
+    page = Page(shown, LeftOut(**left), only, description, inputs=(*folders, *names))
     log.info("%s", page.summary)
     return page
 
 
-def _answer(model: Answerer, questions: dict[int, Question]) -> Iterator[tuple[Outcome, list[str]]]:
+def _answer(model: BaseAnswerer, questions: dict[int, Question]) -> Iterator[tuple[Outcome, list[str]]]:
     evidenced = list(add_evidence(questions.values(), model.sources))
     rows, _ = model.final_score([each.question for each in evidenced])
     for number, (question, sources), probabilities in zip(questions, evidenced, rows, strict=True):
         yield Outcome(number, question, probabilities), sources
 
 
-def _explain(model: Answerer, outcome: Outcome, sources: list[str]) -> Explanation:
+def _explain_from_outside(model: BaseAnswerer, outcome: Outcome, sources: list[str]) -> Explanation:
+    """For a model that transformers runs, of which only the answers are known."""
+    readings = text.whole_spans(outcome.question)
+    evidence, without_evidence = ablation.pieces(model, outcome.question, sources, readings)
+    return Explanation(
+        **vars(outcome),
+        passage=readings[0]["passage"],
+        asked=readings[0]["question"],
+        options=[Option(reading["option"], None, None) for reading in readings],
+        evidence=evidence,
+        without_evidence=without_evidence,
+        cut={},
+        without_head=None,
+        cut_somewhere=model.score([outcome.question])[1][0],
+    )
+
+
+def _explain(model: BaseAnswerer, outcome: Outcome, sources: list[str]) -> Explanation:
+    if not isinstance(model, ReaderAnswerer):
+        return _explain_from_outside(model, outcome, sources)
     question, view = outcome.question, model.reader.head.page_view
     features = model.featurizer(question)
     readings = text.option_spans(model.featurizer, question, features)
-    seen = inside.trace(model, features) if view or model.reader.entailment else None
+    seen = inside.trace(model, features) if view or (model.reader.entailment and not model.scoring) else None
     chains = inside.chains(seen, features, readings) if seen and view == "graphs" else None
     capsules = inside.capsules(seen, features) if seen and view == "routing" else None
     options = [
@@ -114,7 +136,11 @@ def _explain(model: Answerer, outcome: Outcome, sources: list[str]) -> Explanati
     )
 
 
-def _describe(model: Answerer) -> Description:
+def _describe(model: BaseAnswerer) -> Description:
+    if not isinstance(model, Answerer):
+        config = model.reader.config if isinstance(model, ReaderAnswerer) else None
+        title = "A model with no training"
+        return Description(title, None, config, tuple(model.sources), None, model.reads_twice, model.scoring)
     reader, head = model.reader, model.reader.head
     if head.page_view not in (None, *VIEWS):
         raise UserError(f"the head's page_view is {head.page_view!r}, and must be None, {' or '.join(VIEWS)}")

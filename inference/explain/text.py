@@ -42,6 +42,17 @@ def option_spans(featurizer: Featurizer, question: Question, features: Features)
     return result
 
 
+def whole_spans(question: Question) -> list[SpansByPart]:
+    """`option_spans` for a model that has no featurizer to tell which of the text it read."""
+    shared = {"passage": question.context, "question": question.question, "evidence": " ".join(question.evidence)}
+    own_texts = list(map(" ".join, question.option_evidence)) or [""] * len(question.options)
+    parts = (
+        shared | {"option": option, "option_evidence": own}
+        for option, own in zip(question.options, own_texts, strict=True)
+    )
+    return [{name: [TextSpan(text, "other")] if text else [] for name, text in each.items()} for each in parts]
+
+
 def in_common(versions: Sequence[list[TextSpan]]) -> list[TextSpan]:
     """A text that all options read. Its units lose their numbers if an option's own evidence has shifted them."""
     first = versions[0]

@@ -156,9 +156,9 @@ def test_the_controls_and_an_ensemble(backbone, trained, learner, book, file):
         assert {each["text"] for each in row["sources"]} == {each["text"] for one in own for each in one["sources"]}
 
 
-@pytest.mark.parametrize("head", ["dagatn", "cegi", None])
-def test_explain_agrees_with_predict_and_shows_each_place(trained, learner, book, head):
-    run = trained(head) if head else learner.folder
+@pytest.mark.parametrize("head", ["dagatn", "cegi", "nli-deberta-v2", "gpt2", None])
+def test_explain_agrees_with_predict_and_shows_each_place(backbone, trained, learner, book, head):
+    run = trained(head) if head in ("dagatn", "cegi") else backbone(head) if head else learner.folder
     model, question = mcreason.load(run, corpus=book, retrieval="bm25"), QUESTIONS[0]
     page = model.explain([question])
     (shown,) = page.explanations
@@ -212,6 +212,7 @@ def test_a_saved_model_holds_nothing_of_its_corpus(learner, book):
         assert [path.name for path in files if secret.encode() in path.read_bytes()] == []
     source = learner.folder / "model/evidence/retrieved"
     assert {path.name for path in source.iterdir()} == {"source.json", "encoder"}
+    assert "no copy of its corpus" in (learner.folder / "model/README.md").read_text()
     assert json.loads((source / "source.json").read_text())["corpus"]["name"] == "book"
 
 

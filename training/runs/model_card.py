@@ -36,6 +36,7 @@ def write_card(folder: Path, recipe: Recipe, scores: dict[str, dict[str, Any]]) 
         f"# {markdown_text(head_class(recipe.model).title)} on {markdown_text(backbone)}",
         f"It answers multiple-choice questions, and was trained with mcreason {__version__}{evidence}.",
         "```sh\nmcreason predict MODEL questions.csv   # MODEL is this folder, or its name on the Hub\n```",
+        *_corpus_note(recipe),
         "## Scores",
         *_score_blocks(scores, run, read_json(folder / MANIFEST)["temperature"]),
         "## Data",
@@ -48,6 +49,14 @@ def write_card(folder: Path, recipe: Recipe, scores: dict[str, dict[str, Any]]) 
     write_credits(folder, credits)
     with atomic_write(folder / "README.md") as aside:
         aside.write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
+
+
+def _corpus_note(recipe: Recipe) -> list[str]:
+    if "retrieved" not in recipe.evidence.sources:
+        return []
+    if recipe.evidence.retrieved.save_corpus:
+        return ["It holds the sentences of its corpus."]
+    return ["It holds no copy of its corpus. Unless that has a public name, give it by `--corpus PATH`."]
 
 
 def _score_blocks(scores: dict[str, dict[str, Any]], run: Path, temperature: float) -> list[str]:
