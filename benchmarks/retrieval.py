@@ -37,6 +37,15 @@ _PLAIN = re.compile(r"[^.!?;\"]{10,140}\.")
 """A sentence that a parser leaves whole when it is joined to another."""
 
 
+def _clocks() -> np.ndarray:
+    """Seconds of wall time and of all threads' CPU time. Other jobs on the machine inflate the second much less."""
+    return np.array([time.perf_counter(), time.process_time()])
+
+
+def _named(times: np.ndarray) -> Figures:
+    return dict(zip(("wall", "cpu"), times.round(2).tolist(), strict=True))
+
+
 def real_sentences(corpora: Sequence[str], count: int) -> list[str]:
     found: dict[str, None] = {}
     for sentence in (each for name in corpora for each in read_corpus(corpus_path(name))):
@@ -48,9 +57,9 @@ def real_sentences(corpora: Sequence[str], count: int) -> list[str]:
 
 
 def time_indexing(corpus: Path) -> Figures:
-    start = time.perf_counter()
+    start = _clocks()
     folder = index_corpus(str(corpus)).folder
-    return {"seconds": time.perf_counter() - start, "sentences": len(SentenceIndex(folder))}
+    return {"seconds": _named(_clocks() - start), "sentences": len(SentenceIndex(folder))}
 
 
 def time_vectors(
@@ -64,9 +73,9 @@ def time_vectors(
     from mcreason.modeling.evidence.retrieval.nearest import ExactSearch, QuantisedSearch
 
     files = EncoderFiles(encoder_name)
-    encoder, start = SentenceEncoder(files, default_device()), time.perf_counter()
+    encoder, start = SentenceEncoder(files, default_device()), _clocks()
     embedded = encoder.sentences(real)
-    figures: Figures = {"embedded_per_second": len(real) / (time.perf_counter() - start), "quantising_seconds": {}}
+    figures: Figures = {"embedded_per_second": _named(len(real) / (_clocks() - start)), "quantising_seconds": {}}
     queries = encoder.queries([f"{each.question} {option}" for each in questions for option in each.options])
 
     def recall(fast: QuantisedSearch, vectors: np.ndarray) -> float:
@@ -85,9 +94,9 @@ def time_vectors(
             sums = embedded[pairs[block.start : block.stop]].sum(1)
             with file.lock(block):
                 file.write(block, sums / np.linalg.norm(sums, axis=1, keepdims=True))
-        start = time.perf_counter()
+        start = _clocks()
         search = QuantisedSearch(file.vectors(), file.folder.name)
-        figures["quantising_seconds"][len(index)] = time.perf_counter() - start
+        figures["quantising_seconds"][len(index)] = _named(_clocks() - start)
     return figures | {"recall_made_up": recall(search, file.vectors())}
 
 
@@ -101,11 +110,13 @@ def time_lookups(corpus: Path, config: RetrievalConfig, questions: list[Question
     source, times = RetrievalSource(index_corpus(str(corpus)).folder, config, Group()), []
     source([Question("warm-up", "", "What melts ice?", ("heat", "cold"))])
     for question in questions:
-        start = time.perf_counter()
+        start = _clocks()
         source([question])
-        times.append(1000 * (time.perf_counter() - start))
-    spread = dict(zip(("median_ms", "p95_ms", "max_ms"), np.percentile(times, [50, 95, 100]).tolist(), strict=True))
-    return {"mean_ms": sum(times) / len(times), **spread, "threads": torch.get_num_threads()}
+        times.append(1000 * (_clocks() - start))
+    spread = dict(
+        zip(("median_ms", "p95_ms", "max_ms"), map(_named, np.percentile(times, [50, 95, 100], 0)), strict=True)
+    )
+    return {"mean_ms": _named(np.mean(times, 0)), **spread, "threads": torch.get_num_threads()}
 
 
 def _with_memory(step: Callable[..., Figures], *arguments: Any) -> Figures:

@@ -12,4 +12,5 @@ def test_it_measures_each_method_on_a_made_up_corpus(backbone):
     figures = json.loads(shell(sys.executable, "-m", "mcreason.benchmarks.retrieval", *words, backbone("bert")).stdout)
     assert [each["sentences"] for each in figures["indexing"]] == [100, 400]
     assert figures["vectors"]["recall_made_up"] > 0.9
-    assert all(0 < figures[each]["median_ms"] <= figures[each]["max_ms"] for each in ("bm25", "dense", "hybrid"))
+    for method in "bm25", "dense", "hybrid":
+        assert 0 < figures[method]["median_ms"]["wall"] <= figures[method]["max_ms"]["wall"]

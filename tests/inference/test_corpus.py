@@ -156,9 +156,9 @@ def test_the_controls_and_an_ensemble(backbone, trained, learner, book, file):
         assert {each["text"] for each in row["sources"]} == {each["text"] for one in own for each in one["sources"]}
 
 
-@pytest.mark.parametrize("head", ["dagatn", "cegi", "nli-deberta-v2", "gpt2", None])
-def test_explain_agrees_with_predict_and_shows_each_place(backbone, trained, learner, book, head):
-    run = trained(head) if head in ("dagatn", "cegi") else backbone(head) if head else learner.folder
+@pytest.mark.parametrize("head", ["dagatn", "cegi", "nli-deberta-v2", "llama", None])
+def test_explain_agrees_with_predict_and_shows_each_place(tiny_folder, trained, learner, book, head):
+    run = trained(head) if head in ("dagatn", "cegi") else tiny_folder(head) if head else learner.folder
     model, question = mcreason.load(run, corpus=book, retrieval="bm25"), QUESTIONS[0]
     page = model.explain([question])
     (shown,) = page.explanations
