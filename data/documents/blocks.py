@@ -9,6 +9,11 @@ CHUNK_BYTES = 1 << 18
 """How much of such a file is parsed at a time."""
 
 
+def raised(before: str, text: str) -> str:
+    """A superscript as plain text. After a digit it needs a mark, or ten to the third would be 103."""
+    return f"^{text}" if before[-1:].isdigit() and text.lstrip("-−–+")[:1].isdigit() else text
+
+
 class Blocks:
     """A table's row is one block with semicolons between its cells, as a cell alone seldom says anything."""
 

@@ -18,7 +18,7 @@ from mcreason.data.documents.tables import NoTextColumn
 from mcreason.data.documents.wrapping import PARAGRAPH_CHARACTERS, Paragraph
 from mcreason.data.sources import corpus_file
 
-PARSER_VERSION = 2
+PARSER_VERSION = 3
 """Raised whenever the same bytes give other sentences. It belongs in the name of whatever is cached from them."""
 MAX_SENTENCES = 5_000_000
 

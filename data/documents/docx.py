@@ -9,7 +9,7 @@ from xml.parsers import expat
 
 from mcreason.common.errors import UserError
 from mcreason.data.columns.rows import MAX_PACKING, SMALL
-from mcreason.data.documents.blocks import CHUNK_BYTES, Blocks
+from mcreason.data.documents.blocks import CHUNK_BYTES, Blocks, raised
 from mcreason.data.documents.wrapping import Paragraph
 
 MAX_UNPACKED = 1_000_000_000
@@ -61,6 +61,8 @@ class _Part:
         self._paragraphs: list[list[str]] = []
         """The text of each that is open: a text box's paragraphs are within another."""
         self._skipped_from: int | None = None
+        self._is_raised = self._was_raised = False
+        """Whether this run of text, and the one before it, is a superscript."""
 
     def _refuse_doctype(self, *_: object) -> None:
         raise ValueError("it has a DOCTYPE, which Word never writes")
@@ -80,6 +82,8 @@ class _Part:
             self._skipped_from = len(self._open)
         elif is_hidden or (tag == "pStyle" and re.fullmatch(r"(?i)toc\d", value)):
             self._skipped_from = len(self._open) - 2  # the run, or the line of the table of contents
+        elif tag in ("r", "vertAlign"):
+            self._is_raised = value == "superscript"
         elif tag == "tr":
             self.blocks.mark_row(starts=True)
         elif tag in _CHARACTERS and self._paragraphs:
@@ -97,4 +101,6 @@ class _Part:
 
     def _text(self, text: str) -> None:
         if self._open[-1] == "t" and self._paragraphs and self._skipped_from is None:
-            self._paragraphs[-1].append(text.replace("\n", " "))
+            parts, starts_raised = self._paragraphs[-1], self._is_raised and not self._was_raised
+            parts.append((raised(parts[-1], text) if parts and starts_raised else text).replace("\n", " "))
+            self._was_raised = self._is_raised

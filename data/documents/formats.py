@@ -23,6 +23,8 @@ _PDF = re.compile(rb"%PDF-\d\.\d\s*[\r\n]")
 _LIKE_HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype html|html)\b", re.IGNORECASE)
 _LIKE_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[?\s*\{\s*"[^"]*"\s*:')
 
+_BARE_STRINGS = re.compile(rb'(?:\xef\xbb\xbf)?\s*+\[?\s*+"')
+
 
 def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
@@ -62,6 +64,8 @@ def _paragraphs(path: Path) -> Iterator[Paragraph]:
         raise UserError(f"{path} is an old .doc or .xls file, or has a password. Save it as plain .docx or .xlsx.")
     if start.startswith(b"{\\rtf"):
         raise UserError(f"{path} is in Rich Text Format, which is not read. Save it as .docx or as text.")
+    if suffix in _JSON and _BARE_STRINGS.match(start):
+        raise UserError(f'{path} holds bare strings. Write each as {{"text": "..."}}, or as a line of a text file.')
     if start.startswith(b"PAR1") or suffix in _JSON or _LIKE_JSON.match(start):
         return _cells(record_texts(path))
     if suffix in _BINARY:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mcreason.common.errors import UserError
-from mcreason.data.documents.blocks import CHUNK_BYTES, Blocks
+from mcreason.data.documents.blocks import CHUNK_BYTES, Blocks, raised
 from mcreason.data.documents.joining import Joiner
 from mcreason.data.documents.sentences import is_ended, sentence_starts
 from mcreason.data.documents.wrapping import WINDOW_LINES, Paragraph
@@ -85,12 +85,15 @@ class _Parser(HTMLParser):
         super().__init__()
         self.blocks = Blocks()
         self._text: list[str] = []
+        self._is_raised = False
+        """Whether the next text starts a superscript."""
         self._open: list[str] = []
         self._counts: Counter[str] = Counter()
         self._skipped_from: int | None = None
         """The depth of the outermost open element whose text is left out."""
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self._is_raised |= tag == "sup"
         last = self._open[-1] if self._open else ""
         if last in _CLOSED_BY_THE_NEXT and (tag == last or (last == "p" and tag in _BLOCK_TAGS)):
             self.handle_endtag(last)
@@ -119,7 +122,8 @@ class _Parser(HTMLParser):
 
     def handle_data(self, data: str) -> None:
         if self._skipped_from is None:
-            self._text.append(data)
+            self._text.append(raised(self._text[-1], data) if self._is_raised and self._text else data)
+        self._is_raised = False
 
     def parse_marked_section(self, i: int, report: Any = 1) -> int:
         """A browser takes `<![...>` for a comment, where the base class fails on a keyword that it does not know."""
@@ -178,6 +182,7 @@ def _as_html(path: Path) -> Iterator[str]:
             if token.map and (token.level == 0 or (token.level == 1 and token.type == "list_item_open")):
                 cut, line = index, token.map[0]
         for token in tokens[:cut]:
+            _keep_named_tags(token.children or [])
             if token.children and token.level == 1:
                 _keep_facts_apart(token.children)
         yield markdown.renderer.render(tokens[:cut], markdown.options, references)
@@ -189,6 +194,16 @@ def _without_front_matter(lines: list[str]) -> list[str]:
         ends = (number for number, line in enumerate(lines[1:], 2) if line.strip() in ("---", "..."))
         return ["\n", *lines[next(ends, 0) :]]
     return lines
+
+
+def _keep_named_tags(tokens: list[Any]) -> None:
+    """In "a <script> tag" and "List<String>" the tag is text. As markup that never ends, it would hide what follows."""
+    tags = [token for token in tokens if token.type == "html_inline"]
+    closed = {token.content.strip("</> ").lower() for token in tags if token.content.startswith("</")}
+    closed |= _VOID_TAGS | _BLOCK_TAGS
+    for token in tags:
+        if (name := token.content[1:-1].lower()).isalnum() and name not in closed:
+            token.type = "text"
 
 
 def _keep_facts_apart(tokens: list[Any]) -> None:

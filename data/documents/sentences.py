@@ -14,7 +14,8 @@ _CLOSERS = r"""["'”’“»«)\]」』）》]"""
 _ENDED = re.compile(rf"[.!?．{_OTHER_STOPS}]{_CLOSERS}*$")
 _STOP = re.compile(
     rf"(?<![.!?])(?P<latin>[.!?]++)(?:{_CLOSERS}| »)*+(?:\[\d+\])*+ "
-    rf"|(?:[{_OTHER_STOPS}]++|．(?!\d))[”’»)」』）》]*+(?![とっ,，、]) ?"
+    r"|(?<=[\u3040-\u30ff\u3400-\u9fff])(?:[!?]++|\.)(?![とっ])(?=[\u3040-\u30ff\u3400-\u9fff])"  # typed in ASCII
+    rf"|(?:(?<![{_OTHER_STOPS}])[{_OTHER_STOPS}]++|．(?!\d))[”’»)」』）》]*+(?![とっ,，、]) ?"
     r"|(?<=[ก-๛]{40}) (?=[ก-ฮเ-ไ])"  # Thai has no stops, and a space after a long clause instead.
 )
 _NEXT_WORD = re.compile(r"""["'“‘„«(\[¿¡ ]{0,3}(\w{0,20}\.?)""")

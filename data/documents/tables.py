@@ -13,6 +13,7 @@ from mcreason.data.columns.rows import BadRow, Line, Row, at
 from mcreason.data.columns.values import Unreadable, shown
 from mcreason.data.config import FileConfig
 from mcreason.data.documents.lines import HEADER_WITHIN_ROWS, Lines, headings, tab_cells
+from mcreason.data.documents.sentences import is_ended
 from mcreason.data.formats.detection import read_rows
 from mcreason.data.formats.tables import Cells, best_delimiter, csv_cells, first_rows
 
@@ -31,6 +32,18 @@ class NoTextColumn(UserError):
 def _text_name(names: Iterable[str]) -> str | None:
     found = set(names)
     return next((name for name in TEXT_COLUMNS if name in found), None)
+
+
+def is_prose(line: str, delimiter: str) -> bool:
+    """Whether a line such as "A cell has a nucleus, body, and wall" is a sentence, and so no header."""
+    is_wordy = is_ended(line.strip()) or any(len(cell.split()) > 3 for cell in line.split(delimiter))
+    return is_wordy and f"{delimiter} " in line and not re.search(rf"{re.escape(delimiter)}\S", line)
+
+
+def _are_titles(above: list[list[Any]], header: Iterable[Any]) -> bool:
+    """Whether the rows above a supposed header are no data. Below data, it is a row with a cell such as "body"."""
+    widths = [sum(bool(str(cell).strip()) for cell in row) for row in (*above[-1:], header)]
+    return not above or widths[0] < widths[1] or (len(above) == 1 and widths == [1, 1])
 
 
 def dump_texts(path: Path, header_line: Line, delimiter: str, rest: Lines) -> Iterator[str]:
@@ -55,7 +68,8 @@ def csv_texts(path: Path, start: list[Line], rest: Lines) -> Iterator[str] | Non
     for skip, line in enumerate(start, 1):
         delimiter = best_delimiter([line], lambda rows: bool(_text_name(headings(rows))))
         header = headings(first_rows([line], delimiter))
-        if _text_name(header) and all(len(name) < 40 for name in header):
+        is_header = _text_name(header) and all(len(name) < 40 for name in header) and not is_prose(line[1], delimiter)
+        if is_header and _are_titles([cells for _, cells in _title_rows(start[: skip - 1], delimiter)], header):
             below = chain(start[skip:], rest)
             if len(header) == 1 and not all(len(row) == 1 for _, row in first_rows(start[skip:], delimiter)):
                 return (text for _, text in below)  # its commas were not quoted
@@ -68,15 +82,29 @@ def csv_texts(path: Path, start: list[Line], rest: Lines) -> Iterator[str] | Non
     return None
 
 
+def _title_rows(lines: list[Line], delimiter: str) -> list[Cells]:
+    """A title's own commas have a space after them, and make no cells."""
+    return [
+        row
+        for line in lines
+        for row in first_rows([line], delimiter if re.search(rf"{re.escape(delimiter)}\S", line[1]) else "\t")
+    ]
+
+
 def _column(path: Path, rows: Iterable[Cells], header: list[str]) -> Iterator[str]:
     column = header.index(_text_name(header) or "")
+    short, first_short = 0, ""
     for place, cells in rows:
+        if len(cells) <= column and any(map(str.strip, cells)):
+            short, first_short = short + 1, first_short or place
         if any(map(str.strip, cells[len(header) :])):
             cause = f"the row has {len(cells)} cells, and the header has {len(header)}. Check its quotation marks"
             raise BadRow(place, cause)
         cells += [""] * (len(header) - len(cells))
         if cells[column].strip().lower() != header[column]:  # or it is the header again
             yield cells[column]
+    if short:
+        log.warning("%s: %d rows end before their `%s`, the first at %s", path, short, header[column], first_short)
 
 
 def record_texts(path: Path) -> Iterator[str]:
@@ -120,7 +148,8 @@ def _named_column(start: list[Row]) -> tuple[int, str] | None:
     """How many rows come before the text, and its column's key."""
     for skip, row in enumerate(start, 1):
         keys = {str(cell).strip().lower(): key for key, cell in row.fields.items()}
-        if name := _text_name(keys):
+        above = [list(each.fields.values()) for each in start[: skip - 1]]
+        if (name := _text_name(keys)) and _are_titles(above, row.fields.values()):
             return skip, keys[name]
     return None
 

@@ -17,7 +17,7 @@ from mcreason.data.documents.lines import (
     tab_cells,
 )
 from mcreason.data.documents.sentences import MAX_SENTENCE_CHARACTERS, split
-from mcreason.data.documents.tables import csv_texts, dump_texts
+from mcreason.data.documents.tables import csv_texts, dump_texts, is_prose
 from mcreason.data.documents.triples import read_triples, true_triples
 from mcreason.data.documents.wrapping import Paragraph, TextLine, text_line, unwrap
 from mcreason.data.formats.detection import read_lines
@@ -74,6 +74,8 @@ def _table_or_triples(
             continue
         delimiter = best_delimiter([line], lambda rows: "text" in headings(rows))
         header = headings(first_rows([line], delimiter))
+        if is_prose(line[1], delimiter):
+            continue
         if "text" in header and ({"id", "language_id"} & set(header) or (delimiter == "\t" and len(header) > 1)):
             return dump_texts(path, line, delimiter, chain(start[skip:], rest))
     # Triples with commas between their cells are refused there, and not taken for sentences.
