@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -74,6 +75,12 @@ class Source:
         """How the first file is read; None for generated questions."""
         return next((parser.account() for parser in self._parsers(self.name)), None)
 
+    def bad_rows(self) -> int:
+        """How many rows `data.bad_rows=skip` leaves out, which a score of the others does not show."""
+        counter = count()
+        deque(self.entries(lambda _: next(counter)) if self.config.bad_rows == "skip" else (), maxlen=0)
+        return next(counter)
+
     def _parsers(self, name: str) -> list[FileParser]:
         return [] if self.strict else self.files.parsers(name, self.config)
 
@@ -111,12 +118,11 @@ def _joined(files: list[tuple[str, Iterator[Entry]]]) -> Iterator[Entry]:
     for name, entries in files:
         short, own = whole_characters(Path(name).name), set()
         for entry in entries:
-            question, number = entry.question, entry.number
-            id_ = f"{short}:{number}" if question.id == str(number) else question.id
+            id_ = f"{short}:{entry.number}" if entry.question.id == str(entry.number) else entry.question.id
             while id_ in earlier:
                 id_ = f"{short}:{id_}"
             own.add(id_)
-            question = replace(question, id=id_, fields={"file": (short,), **question.fields})
+            question = replace(entry.question, id=id_, fields={"file": (short,), **entry.question.fields})
             yield entry._replace(question=question, place=f"{name}, {entry.place}")
         earlier |= own
 

@@ -45,6 +45,8 @@ def evaluate(
         scores |= {key: scores.get(key) for key in ("seen_count", "unseen")} | {"seen_complete": False}
     if job.unlabelled:
         scores["unlabelled"] = job.unlabelled
+    if bad_rows := job.source.bad_rows():
+        scores["bad_rows"] = bad_rows
     if job.scoring:
         scores["scoring"] = job.scoring
     if evidence != "none" and job.cites:

@@ -67,6 +67,7 @@ def _counts(source: Source) -> Report:
     count, labelled = sizes.total(), labels.total()
     return {
         "count": count,
+        "bad_rows": source.bad_rows(),
         "labelled": labelled,
         "with_passage": having["passage"],
         "passages": len(passages),
@@ -136,6 +137,8 @@ def describe(report: Report) -> str:
         "{count:,}; {labelled:,} labelled, {with_passage:,} with a passage ({passages:,} different), "
         "{with_evidence:,} with evidence, {repeated_ids:,} with an earlier one's id"
     ).format(**report)
+    if report["bad_rows"]:
+        lines["bad rows"] = f"{report['bad_rows']:,} left out"
     sizes = ", ".join(f"{size} in {count:,}" for size, count in report["options"].items())
     lines["options"] = f"{sizes}; {report['with_repeated_option']:,} repeat an option"
     if report["labelled"]:

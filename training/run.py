@@ -136,6 +136,9 @@ class TrainingRun:
             "%d process(es) on %s, %s, %s", cluster.world_size, cluster.device.type, cluster.backend, cluster.precision
         )
         report: dict[str, Any] = {"data": {split: source.title for split, source in self.sources.items()}}
+        if recipe.data.bad_rows == "skip":  # A held-out dev has no file of its own, so its rows count under train.
+            own = [split for split in self.sources if split != "dev" or not recipe.data.holds_out]
+            report["bad_rows"] = cluster.on_main(lambda: {split: self.sources[split].bad_rows() for split in own})
         report["overlap"] = cluster.on_main(partial(warn_of_overlap, self.sources, self.seen_before))
         if report["overlap"].get("dev"):
             flags = cluster.on_main(partial(overlapping, self.sources["dev"], self.sources["train"], self.seen_before))

@@ -25,7 +25,7 @@ LOOK_AHEAD = 1000
 MISSING = -1
 BY_SCHEMA = "the file's schema"
 
-_LIKE_AN_INDEX = re.compile(r"label|target|gold|index|idx")
+_LIKE_AN_INDEX = re.compile(r"label|target|gold|index|idx|zero|(?<!\d)0")
 _LETTER = re.compile(r"(?:(?:option|choice|answer)[ _:]*)?[(\[]?([a-z]|\d{1,2})[)\]]?[.:]?", re.IGNORECASE)
 
 
@@ -56,8 +56,7 @@ class Labelled(NamedTuple):
 
 def named_options(label: Any, options: Options, meanings: Iterable[str] = MEANINGS) -> dict[str, int]:
     """The option that the label names in each of the meanings that fit it."""
-    found = {meaning: _index(label, options, meaning) for meaning in meanings}
-    return {meaning: index for meaning, index in found.items() if index is not None}
+    return {meaning: index for meaning in meanings if (index := _index(label, options, meaning)) is not None}
 
 
 def _index(label: Any, options: Options, meaning: str) -> int | None:
@@ -259,7 +258,7 @@ def _no_option(name: str, label: Any, options: Options) -> str:
     start, parts = f"the label {shown(label)} in {shown(name)}", unpacked(label)
     if whole_number(label) is not None:
         return f"{start} is out of range for {len(options.texts)} options"
-    parts = re.split(r"\s*(?:[,;&|]|\band\b)\s*", parts) if isinstance(parts, str) else parts
+    parts = re.split(r"[,;&|]|\band\b", parts) if isinstance(parts, str) else parts
     if isinstance(parts, list) and len(parts) > 1 and all(named_options(part, options) for part in parts[:MAX_OPTIONS]):
         return f"{start} names several options, and several right answers are not supported"
     return f"{start} is not the index, letter or text of one of the {len(options.texts)} options"

@@ -50,12 +50,13 @@ INDEX = re.compile(r"column 1|unnamed: 0|__index_level_\d+__")
 
 _STEMS = "answeroption|answerchoice|option|opt|op|choice|answer|ans|alternative|alt|ending|solution|sol|response|"
 _MEMBER = re.compile(rf"(antwort|réponse|respuesta|opción|вариант|选项|{_STEMS})(?:no|text)?(\d{{1,3}}|[a-z])(?:text)?")
-_FLAG = re.compile(r"(is[\W_]?)?(?<!in)(?<!not.)(correct|right|richtig)")
+_FLAG = re.compile(r"(is[\W_]?)?(?<!in)(?<!not.)(?<!copy)(correct|right|richtig)(?!ion|.*(feedback|expla))")
 _BRACKETS = re.compile(r"\([^()]{2,}\)$")
 _REMARK = re.compile(r"(.{1,40}?)(?:\s[-–—]|[-–—]\s|[:：(\[（])\s*+([^\s)]{2}[^?]*+)")
 _NUMBERED = re.compile(r"[^\W\d_]++(?:[\W_]*+\d++|[\W_]++[a-z])(?=[\W_])")
-_ANOTHER_COLUMN = re.compile(r"(is)?correct|feedback|expla.*|rationale|notes?|image.*|id|number|type|title|category")
-"""What follows a name, and is no remark on it."""
+ABOUT = re.compile(r".{0,9}feedback|expla.*|rationale|notes?|image.*|id|url|source|topic|difficulty|type|category")
+_ANOTHER_COLUMN = re.compile(rf"{ABOUT.pattern}|(is)?correct|number|title|student.{{0,7}}|predict(ed|ion)|model|user")
+"""What follows a name, and is no remark on it. Those `ABOUT` a question or an option are never the thing itself."""
 _MARKS = re.compile(r"[\W_]+")
 
 
@@ -95,7 +96,8 @@ def called(names: Collection[str], wanted: str) -> list[str]:
 def member(name: str) -> tuple[str, str] | None:
     """The word and the letter or number of a name such as `Option 1`, whatever follows them."""
     start = _NUMBERED.match(name.lower())
-    spellings = plain(start[0] if start else name), plain(name), bare(name)
+    is_about = start and re.fullmatch(rf"(?i)[ _.](?=\w)({ABOUT.pattern})", name[start.end() :])  # `Option 3 image`
+    spellings = [plain(name)] if is_about else [plain(start[0] if start else name), plain(name), bare(name)]
     found = next(filter(None, map(_MEMBER.fullmatch, spellings)), None)
     return (found[1], found[2].lstrip("0") or "0") if found else None
 

@@ -10,18 +10,18 @@ from typing import Any
 from mcreason.common.question import MAX_OPTIONS
 from mcreason.data.columns import names
 from mcreason.data.columns.rows import Ambiguous
-from mcreason.data.columns.values import is_empty, lower_keys, shown, text, truth, unpacked
+from mcreason.data.columns.values import is_empty, lower_keys, shown, text, truth, unpacked, whole_number
 
 _KEY = ("label", "labels", "key", "letter", "id")
 _TEXT = ("text", "texts", "content", "value", "option", "choice", "choices", "answer", "optiontext", "answertext")
 _FLAG = ("correct", "iscorrect", "right", "isanswer")
-_UNMARKED = ("", "-", "–", "wrong", "incorrect", "✗", "✘", "❌", "☐")
+_UNMARKED = ("", "-", "–", "wrong", "incorrect", "n/a", "×", "✗", "✘", "❌", "☐")
 
 _MARK = r"[A-Za-z]|\d\d?"
 _PREFIX = re.compile(
     rf"\s*+(?:[(\[（] ?({_MARK}) ?[)\]）][.:]?|({_MARK}) ?[)）、]|([A-Za-z]) ?[.:．：]|(\d\d?)\.(?=\s))\s*+(?=\S)"
 )
-_MISTYPED = re.compile(rf"\s*+[(\[]?({_MARK})(?: ?[-–,;_](?!\d)|\s)\s*+(?=\S)")
+_MISTYPED = re.compile(rf"\s*+[(\[]?({_MARK})(?: ?[-–,;_](?!\d)|\s(?!(?:and|or|only|is|&)(?!\w)))\s*+(?=\S)")
 _NO_PREFIX = re.compile(r"\s*+(\w\.[a-z]\.|[(\[]?\w ?[.:)\]]+\s*+(only\W*+$|(,|&|and|or) ?[(\[]?\w[)\]]))", re.I)
 """How "A.D. 70", "(a) only" and "(a) and (c)" start."""
 _FIRST_OF_A_RUN = re.compile(r"(\(?)([Aa]|1(?=\)|\.\s)) ?([).:])")
@@ -89,14 +89,17 @@ def with_distractors(right: str, cells: dict[str, Any], asked: str, separator: s
     return Options(tuple(texts), marked=(texts.index(right),))
 
 
-def yes_or_no(labels: dict[str, Any], others: Iterable[str], told: bool) -> Options | None:
+def yes_or_no(labels: dict[str, Any], others: dict[str, Any], told: bool) -> Options | None:
     """For a row with no options. `1` or `F` may be any answer, unless the user has `told` that it is yes or no."""
     said = {truth(label) if told or not _TERSE.match(str(label)) else None for label in labels.values()}
     marked = tuple(int(not yes) for yes in said if yes is not None)
     # With a row for each candidate, `true` says that the candidate is right.
     is_judged = any(names.LIKE_A_CANDIDATE.search(key) or "correct" in labels for key in others)
+    has_options = any(type(cell) is list and {0, 1} <= {*map(truth, cell)} for cell in map(unpacked, others.values()))
+    if told and any((whole_number(label) or 0) > 1 for label in labels.values()):
+        raise ValueError("the label is a number above 1, which is neither yes nor no")
     found = Options(("yes", "no"), keys=("yes", "no"), marked=marked)
-    return found if told or (said and None not in said and not is_judged) else None
+    return found if told or (said and None not in said and not is_judged and not has_options) else None
 
 
 def from_logiqa(lines: list[str]) -> Options:
@@ -137,22 +140,25 @@ def has_prefixes(options: Options) -> bool:
     return sorted(marks) == letters and not (options.keys or options.columns)
 
 
-def without_mistyped_prefixes(texts: Sequence[str], missing: int = 1) -> tuple[str, ...] | None:
-    """Return the texts of `A. wool`, `B tin`, `C. clay`, of which up to `missing` may lack their own letter.
+def without_mistyped_prefixes(texts: Sequence[str], may_lack: bool = True) -> tuple[str, ...] | None:
+    """Return the texts of `A. wool`, `B tin`, `C. clay`, of which some `may_lack` their own letter.
 
     The result is empty if the letters are in disorder, as in A, C, D, and None if the texts seem to have no letters.
     """
-    marks, mended = _marks(texts), []
+    marks, mended, missing = _marks(texts), [], int(may_lack)
     if not (marks or prefix_of(texts[0], _MISTYPED)) or all(map(_NO_PREFIX.match, texts)):
         return None
-    count = len(texts) + 1
-    wanted = _numbers(1, count) if marks and marks[0].isdigit() else [chr(ord("A") + n) for n in range(count)]
+    wanted = [str(n + 1) if marks and marks[0].isdigit() else chr(ord("A") + n) for n in range(len(texts) + 1)]
     for option, own in zip(texts, wanted, strict=False):
         mark, rest = prefix_of(option) or prefix_of(option, _MISTYPED) or ("", "")
         missing -= (mark != own) * (1 if marks else 2)
         mended.append(rest if mark == own or (mark in wanted and prefix_of(option)) else option)
     if missing >= 0 and (marks or len(set(mended)) == len(texts)):
         return tuple(mended)
+    prefixes = zip(texts, map(prefix_of, texts), wanted, strict=False)
+    rests = {option: prefix[1] for option, prefix, own in prefixes if prefix and prefix[0] == own}
+    if may_lack and len(rests) == len(marks) > 0:  # One alone may be an initial, as in `C. elegans`, and stays.
+        return tuple(texts if len(marks) == 1 and may_be_initials(Options((*rests,))) else map(rests.get, texts, texts))
     return () if len(marks) > max(1, len(texts) - 2) and set(marks) <= set(wanted) else None
 
 
@@ -218,7 +224,7 @@ def _split(cell: str, name: str, separator: str | None) -> list[str]:
     lines = [line for line in cell.split("\n") if line.strip()]
     for parts in lines, cell.split("|"):
         start = parts[: MAX_OPTIONS + 1]
-        if len(parts) > 1 and (all(map(prefix_of, start)) or without_mistyped_prefixes(start, missing=0)):
+        if len(parts) > 1 and (all(map(prefix_of, start)) or without_mistyped_prefixes(start, may_lack=False)):
             return parts
     runs = _runs_in(cell)
     for marks in runs:

@@ -66,7 +66,8 @@ def find_roles(keys: tuple[str, ...], columns: Columns, schema: Schema) -> Roles
     if has_answers and not (question or columns.question == ABSENT or any(key.startswith("ending") for key in options)):
         # The only field that is left must be the question.
         named = [key for key in rest if not names.UNNAMED.fullmatch(key)]
-        if len(named) == 1 and (options or distractors) and not (context or columns.question or schema.names_question):
+        is_left = len(named) == 1 and not names.ABOUT.fullmatch(names.plain(named[0]))
+        if is_left and (options or distractors) and not (context or columns.question or schema.names_question):
             return Roles(ids, context, named, options, distractors, label, flags, evidence, sorted({*rest} - {*named}))
         cause = f"the row has no 'question', and none of {listed(keys)} is known to hold it"
         raise ValueError(f"{cause}. Set data.columns.question, to - if there is only a passage")

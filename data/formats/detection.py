@@ -89,8 +89,10 @@ def _as_text(file: io.BufferedReader, name: str, encoding: str | None) -> "io.Te
         raise UserError(f"{name} is packed twice, as only text may be gzipped. Unpack it.")
     wide = source.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # Excel's "Unicode Text"
     try:  # Bytes that cannot be decoded become surrogates, so that the error can name their line.
+        if encoding and source.peek(3).startswith(codecs.BOM_UTF8) and "utf-8" not in codecs.lookup(encoding).name:
+            raise UserError(f"{name} is marked as UTF-8, but data.encoding is {encoding}. Save all files as UTF-8.")
         return io.TextIOWrapper(source, encoding or ("utf-16" if wide else "utf-8"), "surrogateescape")
-    except LookupError as error:
+    except (LookupError, ValueError) as error:
         raise UserError(f"data.encoding is {encoding!r}, which is no encoding, as cp1252 and gbk are.") from error
 
 

@@ -81,6 +81,8 @@ def _lines(scores: dict[str, Any], training_files: list[str]) -> Iterator[str]:
         yield f"answered {CONTROLS[scores['evidence']]}"
     if "unlabelled" in scores:
         yield f"skipped {scores['unlabelled']} without a label"
+    if "bad_rows" in scores:
+        yield f"skipped {scores['bad_rows']} by data.bad_rows=skip"
     yield from _seen_lines(scores, training_files)
     for name, groups in scores.get("by", {}).items():
         yield f"\n{markdown_table(table_rows(name, groups))}"

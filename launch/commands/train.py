@@ -81,6 +81,7 @@ def _result_lines(summary: dict[str, Any], folder: Path, only: str | None) -> li
     if only:
         return [*lines, f"generator: {folder / EVIDENCE / only / MODEL}"]
     lines += [f"{split} data: {source}" for split, source in summary.get("data", {}).items()]
+    lines += [f"{split} bad rows: {count} left out" for split, count in summary.get("bad_rows", {}).items() if count]
     if estimate := summary.get("cross_validation"):
         heading = f"{len(estimate['folds'])}-fold cross-validation"
         lines += _comparison(heading, estimate.get("untrained"), estimate["accuracy"], estimate)

@@ -100,5 +100,13 @@ def test_a_run_remembers_how_its_files_are_read(job, tmp_path):
     assert (data.bad_rows, data.encoding) == ("skip", "cp1252")
     words = [f"{key}={value}" for key, value in settings.items()]
     assert '"é7"' in command("predict", run, path, *words)
-    assert json.loads(command("evaluate", run, path, *words, "--json"))["count"] == 8
+    scores = json.loads(command("evaluate", run, path, *words, "--json"))
+    assert (scores["count"], scores["bad_rows"]) == (8, 1)
+    assert json.loads((run / "summary.json").read_text())["bad_rows"] == {"train": 1, "dev": 1}
     assert len(mcreason.load(run).predict(path, settings)) == 8
+
+
+def test_data_check_counts_the_rows_that_are_left_out(write, tmp_path):
+    words = write([FISH, *OTHER_KINDS, GRAIN]), "data.bad_rows=skip", f"model.backbone={tmp_path / 'none'}"
+    assert json.loads(command("data", "check", *words, "--json"))["bad_rows"] == 6
+    assert "bad rows    6 left out" in command("data", "check", *words)

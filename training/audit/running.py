@@ -63,6 +63,7 @@ class Audit:
             found = [self.sheet.findings(index, opinions, duplicates.get(index), note) for index in range(len(labels))]
             summary = {
                 "count": len(labels),
+                "bad_rows": self.source.bad_rows(),
                 **bank_summary.summarize(self.questions),
                 "models": {view: opinion.test for view, opinion in opinions.items()},
                 "flags": {flag: sum(flag in each["flags"] for each in found) for flag in FLAGS},
@@ -112,7 +113,8 @@ def _untrained_answers(
 
 def describe(summary: dict[str, Any]) -> dict[str, str]:
     """Return the summary for people, by each line's heading."""
-    lines = bank_summary.summary_lines(summary)
+    lines = {"bad rows": f"{summary['bad_rows']:,} left out"} if summary["bad_rows"] else {}
+    lines |= bank_summary.summary_lines(summary)
     lines |= {view: f"right on {bank_summary.in_words(test)}" for view, test in summary["models"].items()}
     lines["flags"] = ", ".join(f"{flag} {count:,}" for flag, count in summary["flags"].items())
     return lines | {"note": summary["note"]}

@@ -259,3 +259,69 @@ def test_one_warning_names_all_the_fields_in_doubt(read, caplog):
 def test_a_field_that_gives_the_answer_away_is_never_advised_as_the_passage(read, caplog, name, prose):
     read(records(f"question;A;B;answer;{name}", (*BIRD, "B", prose), (*FISH, "A", "It swims in the sea.")))
     assert "passage" not in caplog.text and len(caplog.records) <= 1
+
+
+@pytest.mark.parametrize(
+    ("slip", "expected"),
+    [
+        ("A. wool|tin|clay|D. oak", "wool|tin|clay|oak"),
+        ("(A) wool|tin|clay", "wool|tin|clay"),
+        ("yeast|mouse|C. elegans", "yeast|mouse|C. elegans"),
+    ],
+)
+def test_several_missing_prefixes_get_a_warning(read, caplog, slip, expected):
+    rows = [{"question": "Which?", "options": each.split("|")} for each in ["A. owl|B. oak"] * 9 + [slip]]
+    assert "|".join(read(rows)[-1].options) == expected
+    assert "line 10: a prefix seems mistyped" in caplog.text
+
+
+def test_letters_that_options_speak_of_are_no_prefixes(read):
+    options = ("A and B", "B or C", "C only")
+    rows = [{"question": "Which?", "options": each} for each in [("A. owl", "B. oak")] * 9 + [options]]
+    assert read(rows)[-1].options == options
+
+
+@pytest.mark.parametrize("name", ["Correct Answer (0-based)", "Answer (0-2)", "Answer (zero-based)"])
+def test_a_header_that_speaks_of_0_is_not_counted_from_1(read, name):
+    with pytest.raises(UserError, match="data.labels=from0"):
+        read(records(f"Question;Choice 1;Choice 2;{name}", (*BIRD, 1)))
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Question;Option 1;Option 2;Option 3 feedback;Answer", (*BIRD, "No", 2)),
+        ("Question;Option 1;Option 2;Option 3 image;Answer", (*BIRD, "a.png", 2)),
+        ("option_1_id;option_2_id;question;option_1_value;option_2_value;answer", (17, 18, *BIRD, 2)),
+        ("Question;Option 1;Option 2;Option 1 correction;Option 2 correction;Answer", (*BIRD, "typo", "", 2)),
+        ("Question;Option 1;Option 2;Option 1 copyright;Option 2 copyright;Answer", (*BIRD, "CC", "", 2)),
+        ("Question;Option 1;Option 2;Correct 1;Correct 2", (*BIRD, "×", "✓")),
+        ("Question - difficulty;Prompt;A;B;Answer;Context - source", ("hard", *BIRD, "B", "wiki")),
+    ],
+)
+def test_a_column_about_a_part_is_not_that_part(read, header, row):
+    for save in SAVED:
+        [question] = read(save(records(header, row)))
+        assert (question.context, question.question, *question.options, question.label) == ("", *BIRD, 1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "message"),
+    [
+        (records("Question;A;B;Answer - student", (*BIRD, "A")), [], "may hold the answer"),
+        (records("Explanation;A;B;Answer", ("It is the owl.", "Oak", "Owl", "B")), [], "data.columns.question"),
+        (records("Topic;A;B;Answer", ("Birds", "Oak", "Owl", "B")), [], "data.columns.question"),
+        (records("question;possible;answer", ("Is it?", ["yes", "no", "maybe"], "no")), [], "data.columns.options"),
+        (records("question;answer", *(("Is it?", n) for n in range(3))), ["data.columns.options=-"], "neither yes"),
+        ("question,A,B\nCafé?,x,y".encode("utf-8-sig"), ["data.encoding=cp1252"], "marked as UTF-8"),
+    ],
+)
+def test_what_would_be_misread_is_refused(read, rows, settings, message):
+    with pytest.raises(UserError, match=message):
+        read(rows, *settings)
+
+
+def test_a_label_with_a_long_gap_is_refused(read):
+    """A pattern that tried every start in the gap would take hours."""
+    with pytest.raises(UserError, match="is not the index, letter or text"):
+        read(records("question;A;B;answer", (*BIRD, f"z{' ' * 500_000}q")))
