@@ -8,6 +8,7 @@ from typing import Any
 from mcreason.common.errors import UserError
 from mcreason.common.files import read_json
 from mcreason.modeling.config import MANIFEST
+from mcreason.modeling.evidence.generator_config import DESCRIPTION
 from mcreason.modeling.evidence.retrieval.index import SENTENCES
 from mcreason.modeling.evidence.retrieval.stored import ENCODER, read_description
 from mcreason.training.config.loading import flatten
@@ -52,11 +53,16 @@ def for_resumed_run(
         places = {f"evidence.{source}.{name}": Path(source, MODEL) for source, name in _IN_FOLDER.items()}
         for key, place in (places | {_ENCODER: Path("retrieved", MODEL, ENCODER)}).items():
             own = Path(settings["output"], EVIDENCE, place).expanduser()
-            if (path := kept.get(key, settings[key])) and init_from.is_missing_path(str(path)) and own.is_dir():
+            if (path := kept.get(key, settings[key])) and own.is_dir() and _may_be_gone(key, str(path)):
                 kept[key] = str(own)
     if SOURCES not in by_user and set(settings[SOURCES]) <= set(stored[SOURCES]):
         kept[SOURCES] = stored[SOURCES]
     return kept
+
+
+def _may_be_gone(key: str, path: str) -> bool:
+    """A starting model that is still there may no longer find its corpus."""
+    return init_from.is_missing_path(path) or (INPUTS.get(key) == "retrieved" and Path(path, DESCRIPTION).is_file())
 
 
 def _inherited(origin: str, by_user: Mapping[str, Any]) -> tuple[list[str], dict[str, Any]]:
@@ -77,7 +83,7 @@ def _inherited(origin: str, by_user: Mapping[str, Any]) -> tuple[list[str], dict
             raise UserError(
                 f"train.init_from: {origin} read {source} evidence, but {folder} is missing. Set {SOURCES}."
             )
-        stored = read_json(folder / "source.json")
+        stored = read_json(folder / DESCRIPTION)
         settings |= flatten({key: stored[key] for key in ("decoding", "filters") if key in stored}, prefix)
         settings[prefix + name] = str(folder.absolute())
         if source == "retrieved":

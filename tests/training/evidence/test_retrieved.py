@@ -13,7 +13,7 @@ from mcreason.modeling.inputs.features import Segment
 from mcreason.modeling.reader import Reader
 from mcreason.training.config.evidence_config import RetrievedConfig
 from mcreason.training.evidence.retrieved import RetrievedTraining
-from support import command, json_lines, stop_after, write_questions
+from support import Job, command, json_lines, stop_after, write_questions
 
 
 @pytest.fixture
@@ -130,3 +130,15 @@ def test_a_stopped_run_keeps_its_index_though_its_corpus_would_now_be_refused(re
         retrieved_job.at("new").train()
     retrieved_job.train()
     assert path.read_text() == (tmp_path / "before.jsonl").read_text()
+
+
+def test_a_run_resumes_with_its_own_index_when_its_starting_model_has_lost_the_corpus(
+    retrieved_job, tmp_path, monkeypatch
+):
+    retrieved_job.train()
+    start = shutil.copytree(retrieved_job.folder / "model", tmp_path / "start")
+    data = {key: value for key, value in retrieved_job.settings.items() if key.startswith("data.")}
+    later = Job("quickstart", data | {"train.init_from": start, "train.max_steps": 2, "output": tmp_path / "later"})
+    stop_after(1, later)
+    monkeypatch.setenv("MCREASON_CACHE", str(tmp_path / "new-cache"))
+    assert later.train()["stages"]["retrieved"]["sentences"]
