@@ -10,7 +10,7 @@ from mcreason.common.errors import UserError
 from mcreason.common.question import Question
 from mcreason.data.sources import Source
 from mcreason.inference.abstention import Threshold
-from mcreason.inference.locate import is_checkpoint
+from mcreason.inference.locate import RUN_RECORD, is_checkpoint
 from mcreason.inference.models import FoundModel, LoadOptions, scoring_of, threshold_of
 from mcreason.inference.peft_adapter import base_of
 
@@ -105,10 +105,11 @@ def model_inputs(model: FoundModel) -> list[str | Path]:
 
 
 def model_folders(model: FoundModel) -> list[Path]:
-    """Its own folder, and the run, search or base model that it needs. No output may replace their files."""
+    """Its own folder, and the run, search or base model that it needs or lies in. No output may replace their files."""
     names = model.name, model.location, base_of(model.location)
     folders = [path for name in names if (path := Path(name).expanduser()).is_dir()]
-    return [path.resolve().parents[1] if is_checkpoint(path) else path for path in folders]
+    runs = [above for path in folders if ((above := path.resolve().parent) / RUN_RECORD).is_file()]
+    return [path.resolve().parents[1] if is_checkpoint(path) else path for path in [*folders, *runs]]
 
 
 def without_labels(source: Source) -> Source:

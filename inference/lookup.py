@@ -13,12 +13,11 @@ from mcreason.common.cached_folders import is_whole
 from mcreason.common.checksums import verify_checksums
 from mcreason.common.errors import UserError
 from mcreason.common.files import cache_folder, read_json
-from mcreason.common.hub import split_revision
 from mcreason.common.settings import validate
 from mcreason.data.documents.corpus import corpus_files, corpus_path
 from mcreason.inference.locate import EVIDENCE, MODEL, is_checkpoint, saved_in
 from mcreason.modeling.evidence.generator_config import DESCRIPTION, RetrievalConfig
-from mcreason.modeling.evidence.retrieval.corpus import CACHE, Corpus, index_corpus
+from mcreason.modeling.evidence.retrieval.corpus import CACHE, Corpus, index_corpus, with_method
 from mcreason.modeling.evidence.retrieval.index import SENTENCES
 from mcreason.modeling.evidence.retrieval.stored import KIND, holds_index, read_description
 
@@ -78,13 +77,6 @@ def source_folder(model: Path) -> Path | None:
 def plan_lookup(model: str, source: Path | None, options: LookupOptions) -> Lookup | None:
     """`source` is the model's `source_folder`. This indexes a corpus that the cache lacks."""
     stored = read_description(source) if source else None
-    has_default_encoder = split_revision(options.encoder or RetrievalConfig.encoder)[0] == RetrievalConfig.encoder
-    default = RetrievalConfig(min_similarity=MIN_SIMILARITY if has_default_encoder else 0)
-    config = options.applied_to(stored.config if stored else default)
-    if (options.encoder or options.min_similarity) and config.method == "bm25":
-        raise UserError(
-            f"{model} looks evidence up by bm25, which has no encoder or similarity: add --retrieval dense or hybrid"
-        )
     if options.corpus is None and not source:
         if options != LookupOptions():
             raise UserError(f"{model} has no corpus to look evidence up in: give --corpus PATH, or corpus= in Python")
@@ -94,7 +86,15 @@ def plan_lookup(model: str, source: Path | None, options: LookupOptions) -> Look
     else:
         assert source
         corpus = find_corpus(source, "--corpus PATH, or corpus= in Python")
+    gate = MIN_SIMILARITY if options.applied_to(RetrievalConfig()).has_default_encoder else 0
+    config = with_method(options.applied_to(stored.config if stored else RetrievalConfig(min_similarity=gate)), corpus)
+    if (options.encoder or options.min_similarity) and config.method == "bm25":
+        raise UserError(
+            f"{model} looks evidence up by bm25, which has no encoder or similarity: add --retrieval dense or hybrid"
+        )
     if not stored:
+        if config.method == "bm25" and not options.method:
+            log.info("%s is searched by bm25, as the default --encoder is for English", options.corpus)
         return Lookup(corpus, config, as_trained=False)
     record, trained = corpus.record, stored.corpus
     same = record.digest == trained.digest

@@ -69,7 +69,7 @@ def add_corpus_flags(parser: ArgumentParser) -> None:
     group.add_argument(
         "--corpus", metavar="PATH", help="a document, a folder of them, or a name such as openbookqa:book"
     )
-    group.add_argument("--retrieval", choices=METHODS, help="by words, by embeddings (the default), or by both")
+    group.add_argument("--retrieval", choices=METHODS, help="by words, embeddings (the default for English) or both")
     group.add_argument("--top-k", type=count, metavar="N", help="sentences for each option; 3 by default")
     group.add_argument("--encoder", metavar="NAME", help="the sentence encoder: a name on the Hub, or a folder")
     group.add_argument(

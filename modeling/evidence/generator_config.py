@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from mcreason.common.hub import split_revision
 from mcreason.common.settings import BelowOne, Count, Fraction, Natural, NonNegative, Positive
 
 FORMAT_VERSION = 3
@@ -64,13 +65,18 @@ class FactsConfig:
 
 @dataclass
 class RetrievalConfig:
-    method: Literal["bm25", "dense", "hybrid"] = "dense"
-    """How sentences are found: by their words, by their embeddings, or by both rankings fused."""
+    method: Literal["bm25", "dense", "hybrid"] | None = None
+    """How sentences are found: by their words, by their embeddings, or by both rankings fused. It is `dense` by
+    default, but `bm25` if the corpus is not English and the encoder is the default one."""
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
-    """For `dense` and `hybrid`: a sentence encoder's Hub name, `NAME@REVISION` or folder. The default is English."""
+    """For `dense` and `hybrid`: a sentence encoder's Hub name, `NAME@REVISION` or folder."""
     top_k: Annotated[int, Field(ge=1, le=50)] = 3
     """Sentences for each option, 50 at most."""
     pooled: bool = False
     """Give all options' sentences to the question as a whole, best first, so that every option reads the same."""
     min_similarity: Fraction = 0.0
     """For `dense` and `hybrid`: a question gets no sentences unless some option's nearest has this cosine."""
+
+    @property
+    def has_default_encoder(self) -> bool:
+        return split_revision(self.encoder)[0] == RetrievalConfig.encoder

@@ -6,6 +6,7 @@ with that one, so a change needs a new version beside the old ones.
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
@@ -46,6 +47,18 @@ _FILLER = """
     kind type way one thing something someone somebody anything person people get got go went take happen
     like likely possible plausible true fact following none choice narrator writer speaker author
 """
+_ENGLISH_SHARE = 0.75
+"""Of a text's letters, those in words that English has. Medical English has about 0.9, and French 0.67."""
+_RAREST_ZIPF = 1.5
+
+
+def is_english(text: str) -> bool:
+    from wordfreq import zipf_frequency
+
+    words = Counter(word for word in _LETTERS_AND_DIGITS.findall(text.lower()) if word.isalpha())
+    letters = {word: len(word) * count for word, count in words.items()}
+    known = sum(each for word, each in letters.items() if word.isascii() and zipf_frequency(word, "en") >= _RAREST_ZIPF)
+    return known >= _ENGLISH_SHARE * sum(letters.values())
 
 
 def words_of_run(defaults_version: int) -> int:

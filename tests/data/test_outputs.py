@@ -72,7 +72,7 @@ def test_a_file_is_never_written_over_an_input(name, trained, backbone, bank, tm
             case "labels":
                 words[1], victim = spelt(bank.parent, rng), labels
             case "model":
-                victim = rng.choice(of_the_run)
+                words[0], victim = spelt(rng.choice([run, run / "model"]), rng), rng.choice(of_the_run)
             case "stdin":
                 words[1] = rng.choice(["-", "/dev/stdin"])
                 monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(bank.read_bytes())))
@@ -151,6 +151,10 @@ def test_answers_may_be_kept_in_the_runs_folder(trained, bank, tmp_path):
     for name in 2 * ["answers.jsonl", "model/answers.jsonl"]:
         command("predict", run, bank, "--output", run / name)
         assert len(json_lines((run / name).read_text())) == 3
+    for _ in range(2):
+        command("predict", run / "model", bank, "--output", run / "others.jsonl")
+    with pytest.raises(UserError, match="would overwrite an input"):
+        command("predict", run / "model", bank, "--output", run / "run.json")
 
 
 def test_answers_do_not_become_a_files_labels(trained, bank):

@@ -21,6 +21,7 @@ from mcreason.inference.lookup import LookupOptions
 from mcreason.inference.models import FoundModel, LoadOptions
 from mcreason.inference.server.serving import open_models
 from mcreason.modeling.evidence.retrieval import corpus as corpora
+from mcreason.training.evidence.retrieved import RetrievedTraining
 from support import MCREASON, Job, command, json_lines, shell, stop_after, write_questions
 
 BOOK = {
@@ -105,6 +106,31 @@ def test_weak_matches_are_left_out_by_default_for_the_encoder_that_it_was_chosen
 
     assert (least(trained()), least(trained(), min_similarity=0)) == (0.45, 0)
     assert least(trained(), encoder="another/encoder") == least(learner.folder) == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "method"),
+    [
+        ("Owls hunt mice at night.\nCork floats on water.\nMagnets attract iron nails.", "dense"),
+        ("Use torque 12.5 Nm for M6 bolts, 30 Nm for M8 (größer: 60).", "dense"),
+        ("猫头鹰在夜里捕捉老鼠。\n磁铁吸引铁钉。\nDNA 是遗传物质。", "bm25"),
+        ("उल्लू रात में चूहों का शिकार करता है।", "bm25"),
+        ("Сова охотится на мышей ночью.", "bm25"),
+        ("Die Eule jagt in der Nacht, was man an ihren Augen sieht.", "bm25"),
+        ("El búho caza a los ratones por la noche, y no a los peces.", "bm25"),
+    ],
+)
+def test_the_english_encoder_is_no_default_for_another_language(trained, job, tmp_path, text, method):
+    (path := tmp_path / "corpus.txt").write_text(text)
+
+    def chosen(**options):
+        return FoundModel(trained(), LoadOptions(lookup=LookupOptions(str(path), **options))).lookup.config.method
+
+    assert chosen() == method
+    assert chosen(encoder="multilingual/encoder") == chosen(method="dense") == "dense"
+    if method == "bm25":
+        training = RetrievedTraining((job | {"evidence.retrieved.corpus": path}).load().evidence.retrieved)
+        assert (training.config.method, training.encoder) == ("bm25", None)
 
 
 def test_probabilities_that_rounded_to_zero_are_averaged():

@@ -10,6 +10,7 @@ from mcreason.common.files import link_tree
 from mcreason.data.documents.corpus import corpus_digest, corpus_path
 from mcreason.inference.lookup import open_corpus
 from mcreason.modeling.evidence.retrieval import stored
+from mcreason.modeling.evidence.retrieval.corpus import with_method
 from mcreason.modeling.evidence.retrieval.encoder_files import EncoderFiles
 from mcreason.modeling.evidence.retrieval.index import SentenceIndex
 from mcreason.training.config.evidence_config import RetrievedConfig
@@ -27,7 +28,7 @@ class RetrievedTraining:
         self.config = config
         try:
             self.corpus = open_corpus(config.corpus, f"{KEY}.corpus=PATH")
-            digest = self.corpus.record.digest
+            self.config, digest = with_method(config, self.corpus), self.corpus.record.digest
         except UserError:
             # A release indexed the raw lines of files that are now refused, and its run goes on with that index.
             is_file = Path(config.corpus).expanduser().is_file()
@@ -35,7 +36,7 @@ class RetrievedTraining:
                 raise
             digest = corpus_digest(corpus_path(config.corpus))
         self.digests = {f"{KEY}.corpus": digest}
-        self.encoder = None if config.method == "bm25" else EncoderFiles(config.encoder)
+        self.encoder = None if self.config.method == "bm25" else EncoderFiles(config.encoder)
         if self.encoder and self.encoder.is_local:  # one from the Hub is pinned by the stage
             self.digests[f"{KEY}.encoder"] = self.encoder.digest()
 

@@ -89,6 +89,7 @@ def _best_first(hit: tuple[float, int]) -> tuple[float, int]:
 class RetrievalSource:
     def __init__(self, folder: Path, config: RetrievalConfig, group: Group) -> None:
         """`folder` has the index. This embeds the sentences if the method needs that and the cache lacks them."""
+        assert config.method, "`with_method` fills it in"
         self.index, self.config, self.group = SentenceIndex(folder), config, group
         self.dense = None if config.method == "bm25" else DenseRetriever(self.index, config.encoder, group.device)
 
