@@ -19,7 +19,10 @@ from mcreason.data.sources import Source
 from mcreason.data.twins import Fingerprint, TwinIndex
 
 NEAR, NEAR_IF_SHORT = 0.5, 0.9
-"""The Jaccard similarity from which two texts are nearly the same. In a short one, a single word changes the answer."""
+"""The Jaccard similarity from which two texts are nearly the same. In a short one, a single word changes the answer.
+
+Two questions must reach it both in their options' words and in the word pairs of passage and question.
+"""
 SHORT = 40
 """Pairs of adjacent words."""
 _COMMON = 8

@@ -1,4 +1,7 @@
-"""An encoder's layers through the Triton kernels."""
+"""An encoder's layers through the Triton kernels.
+
+A layer with LoRA, or with another activation than GELU, calls its modules, and still uses the kernels between them.
+"""
 
 from typing import Any
 

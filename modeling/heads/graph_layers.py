@@ -37,7 +37,10 @@ class GraphAttention(nn.Module):
 
 
 class GraphConvolution(nn.Module):
-    """Table 5's DGCN: the mean over a node and its neighbours."""
+    """Table 5's DGCN: the mean over a node and its neighbours.
+
+    That is Eq. 7 with even weights, and is defined for a node with no neighbour too.
+    """
 
     def __init__(self, width: int) -> None:
         super().__init__()

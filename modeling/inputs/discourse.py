@@ -11,6 +11,7 @@ CONNECTIVES = tuple(
 # Each half of a two-part connective, such as "if..then", splits by itself.
 _PHRASES = sorted({half for entry in CONNECTIVES for half in entry.split("..")}, key=lambda p: (-len(p), p))
 _CONNECTIVE = "|".join(r"\s+".join(phrase.split()) for phrase in _PHRASES)
+# A lone initial is no abbreviation, as it cannot be told from "plan A. Then".
 _ABBREVIATION = r"""
     (?:Mr|Mrs|Ms|Dr|Prof|St|Mt|Jr|Sr|vs|cf|approx)\.
   | Ph\.\ ?D\.?

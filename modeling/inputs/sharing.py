@@ -1,4 +1,8 @@
-"""Which tokens the backbone reads: in the shared layout, a question's common text once and then each option's own."""
+"""Which tokens the backbone reads: in the shared layout, a question's common text once and then each option's own.
+
+Each option has a start token of its own at position 0, and its positions go on from the question's end. It sees no
+other option, so the fast encoder's work grows with the number of options, and not with its square.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,7 @@
-"""A model and its optimizer on one backend. Both engines hold the same state, and in fp32 take the same step."""
+"""A model and its optimizer on one backend. Both engines hold the same state, and in fp32 take the same step.
+
+Clipping, accumulation and precision come from the recipe alone, and AdamW runs on fp32 master weights.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,4 +1,8 @@
-"""Each step's examples and learning rate. They follow from the seed and the step, never from the hardware."""
+"""Each step's examples and learning rate. They follow from the seed and the step, never from the hardware.
+
+Accelerate gets no data loader or scheduler, as it would pad the one with duplicates and step the other once for each
+process.
+"""
 
 import math
 from collections.abc import Sequence

@@ -34,6 +34,7 @@ class Lengths(NamedTuple):
 _DATA_SETS = read_yaml(CONFIGS / "shapes" / "data-sets.yaml")
 LENGTHS = {name: Lengths(*known["lengths"]) for name, known in _DATA_SETS.items()}
 EVIDENCE_LENGTH = 45
+"""The tokens that are counted for evidence that has still to be made."""
 
 
 def known_count(source: str) -> int | None:

@@ -103,7 +103,10 @@ def _checksum(prompt: Prompt, texts: bytes) -> bytes:
 
 
 class CachedGenerator:
-    """A saved generator, which is loaded only if there is something new to write. Threads take turns."""
+    """A saved generator, which is loaded only if there is something new to write. Threads take turns.
+
+    It decodes in fp32. Its texts are cached by its weights, the decoding settings and the prompt.
+    """
 
     def __init__(self, folder: Path, decoding: DecodingConfig, group: Group, *, sentence: bool) -> None:
         self.folder, self.decoding, self.group, self.sentence = folder, decoding, group, sentence

@@ -1,4 +1,7 @@
-"""Runs a generator's GPT-2, BERT or later decoder on unpadded tokens, with attention supplied by the caller."""
+"""Runs a generator's GPT-2, BERT or later decoder on unpadded tokens, with attention supplied by the caller.
+
+The reader's fast encoder cannot serve, as a generator needs causal masks and a KV cache.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
