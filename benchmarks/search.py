@@ -28,9 +28,10 @@ log = logging.getLogger(__name__)
 
 LEARNING_RATES = (1e-6, 1e-3)
 NOTE = (
-    "Both try the same {trials} learning rates from {low:g} to {high:g}, in the same order, with real weights. The "
-    "Trainer has micro-batches of {micro_batch}, grouped by length, and saves no model. It trains one trial at a "
-    "time on all cores; mcreason saves the best model, and shares the cores or the GPU as it does by default."
+    "Unlike the other parts, this one trains real weights on the recipe's own questions. Both try the same {trials} "
+    "learning rates from {low:g} to {high:g}, in the same order. The Trainer has micro-batches of {micro_batch}, "
+    "grouped by length, saves no model, and trains one trial at a time on all cores. mcreason saves the best model, "
+    "and shares the cores or the GPU as it does by default."
 )
 
 

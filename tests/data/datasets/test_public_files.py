@@ -65,9 +65,8 @@ def test_count_and_gold_options(public_data, caplog, file):
 @pytest.mark.parametrize("file", [file for file in COUNTS if "rain" not in file])
 def test_the_declared_schema_reads_what_the_path_does(public_data, caplog, file):
     path = public_data / file
-    declared = FileParser(
-        file, partial(read_rows, path, name=file), FileConfig(), SCHEMAS[path.parent.name]
-    ).questions()
+    parser = FileParser(file, partial(read_rows, path, name=file), FileConfig(), SCHEMAS[path.parent.name])
+    declared = [entry.question for entry in parser.entries()]
     assert [(q, q.fields) for q in declared] == [(q, q.fields) for q in read_questions(path)]
     assert not caplog.records
 
