@@ -24,8 +24,8 @@ WRONG_KEY_RATIO = 5
 """How many times as likely as the key another option must be."""
 AMBIGUOUS_RATIO, AMBIGUOUS_MASS = 1.5, 0.8
 """How close the two likeliest options must be, and how much of the probability they must hold."""
-GIVEAWAY_ODDS = 10
-"""How many times the odds of a guess the key's must be. A Bayes factor of 10 is the usual mark of strong evidence."""
+GIVEAWAY_ODDS = 8
+"""How many times the odds of a guess the key's must be. At 10, a quarter of planted giveaways were missed."""
 
 Probabilities = list[list[float]]
 
@@ -88,8 +88,8 @@ def is_ambiguous(rows: np.ndarray, key: int) -> bool:
 
 
 def is_given_away(rows: np.ndarray, key: int) -> bool:
-    """Every seed is confident of the key: 91% among two options, and 77% among four."""
-    return _all_pick(rows, key) and rows[:, key].min() >= GIVEAWAY_ODDS / (GIVEAWAY_ODDS + rows.shape[1] - 1)
+    """Every seed picks the key, and on average with confidence: 89% among two options, and 73% among four."""
+    return _all_pick(rows, key) and rows[:, key].mean() >= GIVEAWAY_ODDS / (GIVEAWAY_ODDS + rows.shape[1] - 1)
 
 
 def _all_pick(rows: np.ndarray, option: int) -> bool:

@@ -19,7 +19,9 @@ from mcreason.training.audit.flags import Opinion, guessing_chances, is_ambiguou
         ([[0.34, 0.33, 0.33]] * 2, None),  # it has no idea
         ([[0.85, 0.05, 0.05, 0.05]] * 2, is_given_away),
         ([[0.85, 0.15]] * 2, None),  # among two options that is less of a feat
-        ([[0.99, 0.01, 0, 0], [0.7, 0.1, 0.1, 0.1]], None),  # only one seed is confident
+        ([[0.9, 0.1, 0, 0], [0.7, 0.1, 0.1, 0.1]], is_given_away),
+        ([[0.9, 0.1, 0, 0], [0.4, 0.2, 0.2, 0.2]], None),  # only one seed is confident
+        ([[1, 0, 0, 0], [0.49, 0.51, 0, 0]], None),  # the seeds disagree
     ],
 )
 def test_the_rules(rows, expected):
