@@ -1,6 +1,7 @@
 """The other commands on a GPU."""
 
 import json
+import sys
 
 import pytest
 import torch
@@ -43,7 +44,8 @@ def test_bench(gpu, backbone, tmp_path):
     assert failed == (["triton"] if stand_in else []), "only Triton needs a real driver"
 
 
-def test_doctor(stand_in):
+def test_doctor(stand_in, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch_scatter", None)  # one built for the CPU would rightly fail its check
     lines = command("doctor", "--quick").splitlines()
     assert any(line.startswith("ok") and "1 x stand-in GPU" in line for line in lines)
     assert any("attention, bf16: sdpa (the Triton kernels' trial crashed" in line for line in lines)
